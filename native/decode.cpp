@@ -1,0 +1,122 @@
+#include "decode.h"
+
+#include <numeric>
+
+#include "gpu_jpeg.h"
+#include "host_decoder.h"
+
+namespace headrace {
+
+Region DecodeBatch::region(size_t i) const {
+  const Span rows = source_span(planes[i].y), columns = source_span(planes[i].x);
+  return {jobs[i].top + rows.begin, jobs[i].left + columns.begin, rows.size(), columns.size()};
+}
+
+void DecodeBatch::attach(size_t i, const PixelView& pixels) {
+  Plane& plane = planes[i];
+  const i64 skipped =
+      source_span(plane.y).begin * pixels.stride[0] + source_span(plane.x).begin * pixels.stride[1];
+  plane.source = pixels.address - skipped * size_of(pixels.type);
+  std::copy(pixels.stride, pixels.stride + 3, plane.source_stride);
+}
+
+PixelView DecodeBatch::packed(size_t i, const void* address) const {
+  const i32 channels = planes[i].channels;
+  return {reinterpret_cast<u64>(address),
+          {i64(region(i).width) * channels, channels, 1},
+          recipe.source_type,
+          channels};
+}
+
+size_t DecodeBatch::packed_size(size_t i) const {
+  return region(i).height * packed(i, nullptr).stride[0] * size_of(recipe.source_type);
+}
+
+namespace {
+
+// Large photos are decoded in several groups, each with about this much device memory.
+constexpr size_t kGroupScratch = 512 << 20;
+
+void decode_on_cpu(Lane& lane, DecodeBatch& batch, std::vector<std::string>& problems) {
+  lane.for_each(batch.planes.size(), [&](size_t i) {
+    if (!batch.region(i).empty()) {
+      void* target = batch.only_crops ? reinterpret_cast<void*>(batch.planes[i].target) : nullptr;
+      PixelView pixels;
+      problems[i] = decode_on_host(batch, i, target, pixels);
+      if (!problems[i].empty()) return;
+      batch.attach(i, pixels);
+    }
+    if (!batch.only_crops) transform_plane(batch.planes[i], batch.recipe);
+  });
+}
+
+// Decodes a group from the front of `queue` and removes it. Files that the kernels hand back join
+// the end.
+void decode_group_on_gpu(Lane& lane, DecodeBatch& batch, std::vector<size_t>& queue,
+                         std::vector<std::string>& problems) {
+  struct HostJob {
+    size_t sample;
+    void *staging, *target;
+  };
+  GpuCall call(lane);
+  GpuJpegDecoder decoder(call, batch);
+  std::vector<HostJob> host_jobs;
+  std::vector<Plane> planes;
+  auto next = queue.begin();
+  for (; next != queue.end() && call.device().taken() + call.pinned().taken() < kGroupScratch;
+       ++next) {
+    const size_t i = *next, size = batch.packed_size(i);
+    void* target = batch.only_crops ? reinterpret_cast<void*>(batch.planes[i].target)
+                                    : call.device().take<char>(size);
+    batch.attach(i, batch.packed(i, target));
+    planes.push_back(batch.planes[i]);
+    if (batch.region(i).empty()) continue;
+    if (batch.jobs[i].route == kGpuJpeg) {
+      decoder.add(i, target);
+    } else {
+      host_jobs.push_back({i, call.pinned().take<char>(size), target});
+    }
+  }
+  queue.erase(queue.begin(), next);
+
+  decoder.launch();
+  if (!host_jobs.empty()) {
+    call.submit();  // the kernels run while the threads decode the other files
+    lane.for_each(host_jobs.size(), [&](size_t j) {
+      PixelView pixels;
+      const HostJob& job = host_jobs[j];
+      problems[job.sample] = decode_on_host(batch, job.sample, job.staging, pixels);
+    });
+    for (const HostJob& job : host_jobs)
+      call.copy(job.target, job.staging, batch.packed_size(job.sample));
+  }
+  if (!batch.only_crops) launch_transform(call, planes, batch.recipe);
+  call.submit();
+  decoder.fetch_status();
+  call.finish();
+
+  for (const size_t i : decoder.handed_back()) {
+    batch.jobs[i].route = kLibjpeg;
+    if (has_libjpeg()) {
+      queue.push_back(i);
+    } else {
+      problems[i] = "the JPEG data is cut off or damaged";
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Failure> decode(Lane& lane, bool on_gpu, DecodeBatch& batch) {
+  std::vector<std::string> problems(batch.planes.size());
+  if (on_gpu) {
+    std::vector<size_t> queue(batch.planes.size());
+    std::iota(queue.begin(), queue.end(), 0);
+    while (!queue.empty()) decode_group_on_gpu(lane, batch, queue, problems);
+  } else {
+    decode_on_cpu(lane, batch, problems);
+  }
+  return failures_among(std::move(problems));
+}
+
+}  // namespace headrace

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "exif.h"
+#include "jpeg_header.h"
+#include "kernels/color.cuh"
+#include "transform.h"
+
+namespace headrace {
+
+// Pixels in host memory. Strides count elements, in the order y, x, channel.
+struct PixelView {
+  u64 address;
+  i64 stride[3];
+  i32 type, channels;
+};
+
+enum Route : i32 { kGpuJpeg, kLibjpeg, kPixels };
+
+// How to get one sample's pixels. Its plane's source is the window from (top, left) of the upright
+// image.
+struct DecodeJob {
+  PixelView pixels;  // for kPixels: the whole upright image
+  i32 route;
+  i32 orientation;
+  i32 top, left;
+};
+
+struct DecodeBatch {
+  const std::vector<JpegHeader>& headers;
+  DecodeJob* jobs;  // a route changes to kLibjpeg if the GPU hands the file back
+  std::vector<Plane> planes;
+  Recipe recipe;
+  i32 color_space;
+  bool only_crops;  // then regions are decoded straight into the targets
+
+  // The part of the upright image that sample i's output reads.
+  Region region(size_t i) const;
+
+  // Makes sample i's plane read from `pixels`, which hold region(i).
+  void attach(size_t i, const PixelView& pixels);
+
+  // Packed memory for region(i), in the decoder's output type.
+  PixelView packed(size_t i, const void* address) const;
+  size_t packed_size(size_t i) const;
+};
+
+// Decodes what each output needs and runs the fused kernel on it.
+std::vector<Failure> decode(Lane& lane, bool on_gpu, DecodeBatch& batch);
+
+}  // namespace headrace

@@ -1,0 +1,64 @@
+#include "files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+namespace headrace {
+namespace {
+
+std::string describe_errno(int code) {
+  if (code == ENOENT) return "the file does not exist";
+  return "the file cannot be read: " + std::generic_category().message(code);
+}
+
+std::string measure(const std::string& path, i64& size) {
+  struct stat status;
+  size = 0;
+  if (stat(path.c_str(), &status) != 0) {
+    const int code = errno;
+    if (code == ENOENT && lstat(path.c_str(), &status) == 0) return "it is a link to nothing";
+    return describe_errno(code);
+  }
+  if (S_ISDIR(status.st_mode)) return "it is a folder, not a file";
+  if (!S_ISREG(status.st_mode)) return "it is not a regular file";
+  size = status.st_size;
+  return {};
+}
+
+std::string read_exactly(const std::string& path, char* target, i64 size) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return describe_errno(errno);
+  std::string problem;
+  struct stat status;
+  bool changed = fstat(file, &status) == 0 && status.st_size != size;
+  for (i64 done = 0; done < size && !changed && problem.empty();) {
+    const ssize_t count = read(file, target + done, size - done);
+    if (count < 0 && errno != EINTR) problem = describe_errno(errno);
+    changed = count == 0;
+    done += greater<i64>(count, 0);
+  }
+  close(file);
+  return changed ? "the file changed while it was being read" : problem;
+}
+
+}  // namespace
+
+FileBatch read_files(Lane& lane, Memory memory, const std::vector<std::string>& paths, i64* sizes) {
+  const size_t count = paths.size();
+  std::vector<std::string> problems(count);
+  lane.for_each(count, [&](size_t i) { problems[i] = measure(paths[i], sizes[i]); });
+  std::vector<i64> offsets(count + 1);
+  for (size_t i = 0; i < count; ++i) offsets[i + 1] = offsets[i] + sizes[i];
+  Buffer buffer = lane.resources().pool(memory).allocate(offsets[count]);
+  lane.for_each(count, [&](size_t i) {
+    if (!problems[i].empty()) return;
+    problems[i] = read_exactly(paths[i], buffer.data() + offsets[i], sizes[i]);
+  });
+  return {std::move(buffer), failures_among(std::move(problems))};
+}
+
+}  // namespace headrace

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "lane.h"
+
+namespace headrace {
+
+struct FileBatch {
+  Buffer buffer;  // the files, back to back
+  std::vector<Failure> failures;
+};
+
+// Reads whole files, and writes their lengths to `sizes`.
+FileBatch read_files(Lane& lane, Memory memory, const std::vector<std::string>& paths, i64* sizes);
+
+}  // namespace headrace

@@ -1,0 +1,158 @@
+#include "libjpeg_region.h"
+
+#include <csetjmp>
+#include <cstdio>
+
+// clang-format off
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
+
+namespace headrace {
+namespace {
+
+// libjpeg reports errors by a long jump, so nothing here may have a destructor.
+struct Decoder {
+  jpeg_decompress_struct jpeg;
+  jpeg_error_mgr errors;
+  std::jmp_buf exit;
+  RegionRequest* request;
+  bool ran_out;
+};
+
+Decoder& decoder_of(j_common_ptr jpeg) { return *static_cast<Decoder*>(jpeg->client_data); }
+
+[[noreturn]] void fail(Decoder& decoder, const char* problem, const char* detail = "") {
+  std::snprintf(decoder.request->problem, sizeof(decoder.request->problem), "%s%s", problem,
+                detail);
+  std::longjmp(decoder.exit, 1);
+}
+
+[[noreturn]] void fail_cut_off(Decoder& decoder) {
+  fail(decoder, "the JPEG file is cut off: its data ends before the image does");
+}
+
+[[noreturn]] void on_error(j_common_ptr jpeg) {
+  Decoder& decoder = decoder_of(jpeg);
+  if (decoder.ran_out || jpeg->err->msg_code == JWRN_HIT_MARKER) {
+    if (!decoder.request->has_end_marker) fail_cut_off(decoder);
+    fail(decoder, "the JPEG data is cut off or damaged: it ends before the image does");
+  }
+  char message[JMSG_LENGTH_MAX];
+  jpeg->err->format_message(jpeg, message);
+  fail(decoder, "the JPEG data is damaged: ", message);
+}
+
+// libjpeg only warns when it has to invent pixels. For us that is an error.
+void on_message(j_common_ptr jpeg, int level) {
+  if (level >= 0) return;
+  switch (jpeg->err->msg_code) {
+    case JWRN_JPEG_EOF:
+      decoder_of(jpeg).ran_out = true;
+      break;
+    case JWRN_EXTRANEOUS_DATA:
+    case JWRN_JFIF_MAJOR:
+    case JWRN_ADOBE_XFORM:
+    case JWRN_NOT_SEQUENTIAL:
+    case JWRN_BOGUS_PROGRESSION:
+      break;
+    default:
+      on_error(jpeg);
+  }
+}
+
+// Each scan costs a pass over the image, and a few bytes are enough to declare one.
+void limit_scans(j_common_ptr jpeg) {
+  Decoder& decoder = decoder_of(jpeg);
+  if (decoder.jpeg.input_scan_number > 500) fail(decoder, "the JPEG file has over 500 scans");
+}
+
+// A file with several scans can be cut between two of them without libjpeg noticing.
+bool has_all_scans(const jpeg_decompress_struct& jpeg) {
+  if (jpeg.arith_code) return false;  // such data cannot be told from a part of it
+  for (int c = 0; c < jpeg.num_components; ++c) {
+    if (!jpeg.comp_info[c].quant_table) return false;
+    for (int k = 0; jpeg.progressive_mode && k < DCTSIZE2; ++k) {
+      if (jpeg.coef_bits[c][k] != 0) return false;
+    }
+  }
+  return true;
+}
+
+void decode(Decoder& decoder) {
+  jpeg_decompress_struct& jpeg = decoder.jpeg;
+  RegionRequest& request = *decoder.request;
+  const Region region = request.region;
+  jpeg_mem_src(&jpeg, request.data, request.size);
+  jpeg_read_header(&jpeg, TRUE);
+  if (JDIMENSION(region.top + region.height) > jpeg.image_height ||
+      JDIMENSION(region.left + region.width) > jpeg.image_width) {
+    fail(decoder, "the JPEG header is damaged: it gives two different sizes");
+  }
+  jpeg.out_color_space = request.channels == 1   ? JCS_GRAYSCALE
+                         : request.channels == 3 ? JCS_RGB
+                                                 : JCS_CMYK;
+  // Smoothing of unfinished progressive files would depend on the region.
+  jpeg.do_block_smoothing = FALSE;
+  jpeg_start_decompress(&jpeg);
+  if (!request.has_end_marker && !has_all_scans(jpeg)) fail_cut_off(decoder);
+
+  // Chroma upsampling takes the edge of a crop for the edge of the image, and changes its method
+  // for a very narrow one. A margin keeps both away from the region.
+  constexpr i32 kMargin = 8;
+  const i32 margin = jpeg.max_h_samp_factor > 1 ? kMargin : 0;
+  JDIMENSION left = greater(region.left - margin, 0);
+  JDIMENSION width = lesser<i32>(region.left + region.width + margin, jpeg.output_width) - left;
+  if (width < jpeg.output_width) jpeg_crop_scanline(&jpeg, &left, &width);
+
+  // One spare row takes the lines that are read and not wanted.
+  const size_t stride = size_t(width) * request.channels;
+  u8* rows = request.allocate(stride * (region.height + 1));
+  if (!rows) fail(decoder, "there is not enough memory to decode it");
+
+  // Some releases of libjpeg-turbo go wrong when a skip ends inside a row of MCUs.
+  const i32 mcu_height = jpeg.max_v_samp_factor * DCTSIZE;
+  if (region.top >= mcu_height) jpeg_skip_scanlines(&jpeg, region.top / mcu_height * mcu_height);
+
+  // Without an end marker, only the last row shows whether the file is whole.
+  const JDIMENSION end = request.has_end_marker ? region.top + region.height : jpeg.output_height;
+  while (jpeg.output_scanline < end) {
+    JSAMPROW lines[4];
+    const JDIMENSION count = lesser<JDIMENSION>(4, end - jpeg.output_scanline);
+    for (JDIMENSION i = 0; i < count; ++i) {
+      const JDIMENSION row = jpeg.output_scanline + i - region.top;
+      lines[i] = rows + lesser<JDIMENSION>(row, region.height) * stride;
+    }
+    if (jpeg_read_scanlines(&jpeg, lines, count) == 0) fail_cut_off(decoder);
+  }
+  // Adobe's programs store CMYK inverted, and nearly all such files are theirs.
+  if (request.channels == 4 && !jpeg.saw_Adobe_marker) {
+    for (size_t i = 0; i < stride * region.height; ++i) rows[i] = ~rows[i];
+  }
+  request.pixels = rows + (region.left - left) * request.channels;
+  request.row_stride = stride;
+}
+
+}  // namespace
+
+extern "C" __attribute__((visibility("default"))) bool headrace_decode_region(
+    RegionRequest* request) {
+  Decoder decoder{};
+  decoder.request = request;
+  decoder.jpeg.client_data = &decoder;
+  decoder.jpeg.err = jpeg_std_error(&decoder.errors);
+  decoder.errors.error_exit = on_error;
+  decoder.errors.emit_message = on_message;
+  jpeg_progress_mgr progress{};
+  progress.progress_monitor = limit_scans;
+  request->pixels = nullptr;
+  if (setjmp(decoder.exit) == 0) {
+    jpeg_create_decompress(&decoder.jpeg);
+    decoder.jpeg.progress = &progress;
+    decode(decoder);
+  }
+  jpeg_destroy_decompress(&decoder.jpeg);
+  return request->pixels != nullptr;
+}
+
+}  // namespace headrace

@@ -1,0 +1,27 @@
+// Region decoding with libjpeg-turbo. It is a library of its own, so that Headrace still imports,
+// and decodes by other means, on a machine that lacks the libjpeg it was built against.
+#pragma once
+
+#include <cstddef>
+
+#include "exif.h"
+
+namespace headrace {
+
+struct RegionRequest {
+  const u8* data;
+  size_t size;
+  bool has_end_marker;
+  Region region;  // in the stored image
+  i32 channels;   // 1 or 3; 4 for a CMYK file, with 255 for no ink
+  u8* (*allocate)(size_t size) noexcept;
+
+  // The answer: the region's first pixel, or what is wrong.
+  u8* pixels;
+  size_t row_stride;
+  char problem[256];
+};
+
+using DecodeRegion = bool (*)(RegionRequest*);
+
+}  // namespace headrace

@@ -1,0 +1,208 @@
+#include "memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+
+namespace headrace {
+namespace {
+
+using cuda::driver;
+
+// Smaller host blocks come from malloc. Larger ones are mapped, so that freeing really returns
+// them.
+constexpr size_t kMappedSize = 256 << 10;
+
+std::atomic<size_t> held[3];
+
+// Eight sizes for each doubling.
+size_t round_capacity(size_t size) {
+  size_t step = 4096;
+  while (16 * step <= size) step *= 2;
+  return (size + step - 1) / step * step;
+}
+
+}  // namespace
+
+bool exact_allocations() {
+  static const bool exact = [] {
+    const char* value = std::getenv("HEADRACE_EXACT_ALLOCATIONS");
+    return value && std::strcmp(value, "1") == 0;
+  }();
+  return exact;
+}
+
+size_t bytes_held(Memory memory) { return held[int(memory)]; }
+
+Buffer::~Buffer() {
+  if (pool_) pool_->take_back(block_, shared_);
+}
+
+MemoryPool::~MemoryPool() { close(); }
+
+bool MemoryPool::caches(size_t size) const {
+  return !exact_allocations() && (memory_ != Memory::kHost || size >= kMappedSize);
+}
+
+std::unique_ptr<Buffer> MemoryPool::reuse(size_t size) {
+  if (memory_ == Memory::kHost && size < kMappedSize) {
+    return std::make_unique<Buffer>(allocate(size));
+  }
+  Block block;
+  if (!take_idle(size, false, block)) return nullptr;
+  return std::make_unique<Buffer>(shared_from_this(), block, size);
+}
+
+Buffer MemoryPool::allocate(size_t size) {
+  Block block;
+  if (caches(size) && take_idle(size, true, block)) return {shared_from_this(), block, size};
+  block.capacity = std::max<size_t>(size, 1);
+  if (caches(size)) {
+    block.capacity = round_capacity(block.capacity);
+    // The new block can serve whatever these served, so the pool stops growing.
+    free_idle(block.capacity * 2 / 3, block.capacity);
+  }
+  block.data = system_allocate(block.capacity);
+  if (!block.data) {
+    free_idle(0, SIZE_MAX);
+    block.data = system_allocate(block.capacity);
+  }
+  if (!block.data) {
+    const char* names[] = {"host", "page-locked host", "GPU"};
+    throw OutOfMemory("there is no room for " + std::to_string((size >> 20) + 1) + " MiB in " +
+                      names[int(memory_)] + " memory");
+  }
+  held[int(memory_)] += block.capacity;
+  return {shared_from_this(), block, size};
+}
+
+bool MemoryPool::take_idle(size_t size, bool may_wait, Block& block) {
+  const size_t largest = round_capacity(size + size / 2 + 1);
+  {
+    std::lock_guard lock(mutex_);
+    auto best = idle_.end(), oldest_busy = idle_.end();
+    int busy = 0;
+    for (auto idle = idle_.begin(); idle != idle_.end(); ++idle) {
+      if (idle->capacity < size || idle->capacity > largest) continue;
+      if (idle->last_use) {
+        const Gpu::Scope scope(*gpu_);
+        if (driver().event_query(idle->last_use) != cuda::kSuccess) {
+          if (busy++ == 0) oldest_busy = idle;
+          continue;
+        }
+        driver().event_destroy(std::exchange(idle->last_use, nullptr));
+      }
+      if (best == idle_.end() || idle->capacity <= best->capacity) best = idle;
+    }
+    // A consumer that lags this far behind is waited for, rather than given more memory.
+    if (best == idle_.end() && may_wait && busy >= 2) best = oldest_busy;
+    if (best == idle_.end()) return false;
+    block = *best;
+    idle_.erase(best);
+  }
+  if (block.last_use) {
+    const Gpu::Scope scope(*gpu_);
+    driver().event_synchronize(block.last_use);
+    driver().event_destroy(std::exchange(block.last_use, nullptr));
+  }
+  return true;
+}
+
+void MemoryPool::take_back(Block block, bool shared) noexcept {
+  if (shared && memory_ == Memory::kDevice) {
+    // The consumer may have queued work on any stream, so the event covers the whole context.
+    const Gpu::Scope scope(*gpu_);
+    try {
+      if (!driver().context_record_event) throw cuda::Error("old driver");
+      block.last_use = create_event();
+      cuda::check(driver().context_record_event(gpu_->context(), block.last_use), "record");
+    } catch (const cuda::Error&) {
+      driver().context_synchronize();
+    }
+  }
+  if (caches(block.capacity)) {
+    std::lock_guard lock(mutex_);
+    if (!closed_) return idle_.push_back(block);
+  }
+  system_free(block);
+}
+
+void MemoryPool::close() {
+  {
+    std::lock_guard lock(mutex_);
+    closed_ = true;
+  }
+  free_idle(0, SIZE_MAX);
+}
+
+void MemoryPool::free_idle(size_t smallest, size_t below) {
+  std::vector<Block> unwanted;
+  {
+    std::lock_guard lock(mutex_);
+    const auto kept_end = std::stable_partition(idle_.begin(), idle_.end(), [&](const Block& b) {
+      return b.capacity < smallest || b.capacity >= below;
+    });
+    unwanted.assign(kept_end, idle_.end());
+    idle_.erase(kept_end, idle_.end());
+  }
+  for (const Block& block : unwanted) system_free(block);
+}
+
+char* MemoryPool::system_allocate(size_t capacity) {
+  void* data = nullptr;
+  if (memory_ != Memory::kHost) {
+    const Gpu::Scope scope(*gpu_);
+    cuda::Address address = 0;
+    const cuda::Result result = memory_ == Memory::kDevice
+                                    ? driver().memory_allocate(&address, capacity)
+                                    : driver().pinned_allocate(&data, capacity, 0);
+    if (result == cuda::kOutOfMemory) return nullptr;
+    cuda::check(result, "allocate memory");
+    return address ? reinterpret_cast<char*>(address) : static_cast<char*>(data);
+  }
+  if (!caches(capacity)) {
+    return posix_memalign(&data, 64, capacity) == 0 ? static_cast<char*>(data) : nullptr;
+  }
+  data = mmap(nullptr, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) return nullptr;
+#ifdef MADV_HUGEPAGE
+  madvise(data, capacity, MADV_HUGEPAGE);
+#endif
+  return static_cast<char*>(data);
+}
+
+void MemoryPool::system_free(Block block) noexcept {
+  held[int(memory_)] -= block.capacity;
+  if (memory_ == Memory::kHost) {
+    caches(block.capacity) ? void(munmap(block.data, block.capacity)) : std::free(block.data);
+    return;
+  }
+  const Gpu::Scope scope(*gpu_);
+  if (block.last_use) {
+    driver().event_synchronize(block.last_use);
+    driver().event_destroy(block.last_use);
+  }
+  if (memory_ == Memory::kDevice) {
+    driver().memory_free(reinterpret_cast<cuda::Address>(block.data));
+  } else {
+    driver().pinned_free(block.data);
+  }
+}
+
+char* Scratch::take_bytes(size_t size) {
+  taken_ += size;
+  if (exact_allocations() || size > block_size_) {
+    return buffers_.emplace_back(pool_.allocate(size)).data();
+  }
+  size = (size + 127) / 128 * 128;
+  if (!next_ || size > size_t(end_ - next_)) {
+    next_ = buffers_.emplace_back(pool_.allocate(block_size_)).data();
+    end_ = next_ + block_size_;
+  }
+  return std::exchange(next_, next_ + size);
+}
+
+}  // namespace headrace

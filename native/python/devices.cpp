@@ -1,0 +1,83 @@
+// GPUs, memory and lanes.
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+
+#include "../lane.h"
+#include "bindings.h"
+
+namespace headrace {
+namespace {
+
+// Python holds C++ shared pointers and not the other way round, so that releasing one never needs
+// the GIL.
+struct GpuHandle {
+  std::shared_ptr<Gpu> gpu;
+};
+
+struct ResourcesHandle {
+  std::shared_ptr<Resources> resources;
+};
+
+}  // namespace
+
+void bind_devices(nb::module_& module) {
+  using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+  nb::exception<cuda::Error>(module, "CudaError", PyExc_RuntimeError);
+  nb::exception<OutOfMemory>(module, "OutOfMemory", PyExc_MemoryError);
+
+  module.def("gpu_count", [] { return cuda::driver().devices; });
+  module.def("gpu_problem", [] { return cuda::driver().problem; });
+  module.def("driver_version", [] { return cuda::driver().version; });
+  module.def("current_gpu", cuda::current_device);
+
+  nb::class_<GpuHandle>(module, "Gpu")
+      .def(
+          "__init__",
+          [](GpuHandle* self, int id) { new (self) GpuHandle{std::make_shared<Gpu>(id)}; },
+          WithoutGil())
+      .def_prop_ro("id", [](GpuHandle& self) { return self.gpu->id(); })
+      .def_prop_ro("name", [](GpuHandle& self) { return self.gpu->name(); })
+      .def_prop_ro("compute_capability",
+                   [](GpuHandle& self) { return self.gpu->compute_capability(); })
+      .def("load_module",
+           [](GpuHandle& self, nb::bytes image) { self.gpu->load_module(image.c_str()); });
+
+  nb::enum_<Memory>(module, "Memory")
+      .value("HOST", Memory::kHost)
+      .value("PINNED", Memory::kPinned)
+      .value("DEVICE", Memory::kDevice);
+  module.def("bytes_held", bytes_held);
+
+  nb::class_<Buffer>(module, "Buffer")
+      .def_prop_ro("address", [](Buffer& self) { return reinterpret_cast<u64>(self.data()); })
+      .def_prop_ro("size", &Buffer::size)
+      .def("mark_shared", &Buffer::mark_shared);
+
+  nb::class_<ResourcesHandle>(module, "Resources")
+      .def(
+          "__init__",
+          [](ResourcesHandle* self, int threads, GpuHandle* gpu) {
+            new (self)
+                ResourcesHandle{std::make_shared<Resources>(threads, gpu ? gpu->gpu : nullptr)};
+          },
+          nb::arg("threads"), nb::arg("gpu").none())
+      .def("close", [](ResourcesHandle& self) { self.resources->close(); }, WithoutGil());
+
+  nb::class_<Lane>(module, "Lane")
+      .def("__init__",
+           [](Lane* self, ResourcesHandle& shared) { new (self) Lane(shared.resources); })
+      .def_rw("rank", &Lane::rank)
+      .def_prop_ro("stream", [](Lane& self) { return reinterpret_cast<u64>(self.stream()); })
+      .def("follow",
+           [](Lane& self, u64 stream) { self.follow(reinterpret_cast<cuda::Handle>(stream)); })
+      .def("allocate", [](Lane& self, Memory memory, size_t size) {
+        MemoryPool& pool = self.resources().pool(memory);
+        // Keeping the GIL for the usual case spares a wait behind a busy Python thread.
+        if (const auto reused = pool.reuse(size)) return std::move(*reused);
+        const nb::gil_scoped_release unlocked;
+        return pool.allocate(size);
+      });
+}
+
+}  // namespace headrace

@@ -1,0 +1,10 @@
+#include "bindings.h"
+
+NB_MODULE(_native, module) {
+  // A program may rightly exit while a framework still holds one of our batches.
+  nanobind::set_leak_warnings(false);
+  headrace::bind_devices(module);
+  headrace::bind_dlpack(module);
+  headrace::bind_records(module);
+  headrace::bind_work(module);
+}

@@ -1,0 +1,41 @@
+// Hot loops are written once, plainly, and compiled for the baseline and for AVX2. Both do the
+// same operations in the same order, so the choice never shows in a result.
+#pragma once
+
+#include <cstdlib>
+#include <cstring>
+
+namespace headrace {
+
+#if defined(__x86_64__)
+
+inline bool use_avx2() {
+  static const bool use = [] {
+    const char* forced = std::getenv("HEADRACE_SIMD");
+    return __builtin_cpu_supports("avx2") && !(forced && std::strcmp(forced, "portable") == 0);
+  }();
+  return use;
+}
+
+template <class Body>
+__attribute__((target("avx2"), flatten)) void with_avx2(Body body) {
+  body();
+}
+
+template <class Body>
+void vectorized(Body body) {
+  use_avx2() ? with_avx2(body) : body();
+}
+
+#else
+
+inline bool use_avx2() { return false; }
+
+template <class Body>
+void vectorized(Body body) {
+  body();
+}
+
+#endif
+
+}  // namespace headrace

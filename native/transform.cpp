@@ -1,0 +1,67 @@
+#include "transform.h"
+
+#include <algorithm>
+
+namespace headrace {
+namespace {
+
+const char* choose_kernel(const std::vector<Plane>& planes, const Recipe& recipe) {
+  if (!fits_float(recipe.source_type) ||
+      !std::all_of(recipe.types, recipe.types + recipe.steps + 1, fits_float)) {
+    return "transform_wide";
+  }
+  const bool packed_rgb = std::all_of(planes.begin(), planes.end(), [](const Plane& plane) {
+    return plane.channels == 3 && plane.source_stride[1] == 3 && plane.source_stride[2] == 1;
+  });
+  return recipe.resample && recipe.source_type == kU8 && packed_rgb ? "resample_rgb8"
+                                                                    : "transform_narrow";
+}
+
+AxisTaps reserve_taps(Scratch& scratch, const Axis& axis) {
+  const i32 count = tap_count(axis);
+  return {scratch.take<i32>(axis.size), scratch.take<float>(size_t(count) * axis.size), count};
+}
+
+}  // namespace
+
+void launch_transform(GpuCall& call, const std::vector<Plane>& planes, Recipe recipe) {
+  const auto move_to_device = [&](u64& address, size_t size) {
+    address = reinterpret_cast<u64>(call.describe(reinterpret_cast<const char*>(address), size));
+  };
+  size_t samples = 0;
+  for (const Plane& plane : planes) samples = greater<size_t>(samples, plane.sample + 1);
+  move_to_device(recipe.coefficients,
+                 samples * recipe.steps * 2 * recipe.channel_capacity * sizeof(float));
+  move_to_device(recipe.fill, recipe.channel_capacity * size_of(recipe.target_type()));
+
+  TransformParams params{{}, call.describe(planes), nullptr, recipe};
+  if (recipe.resample) {
+    std::vector<PlaneTaps> taps;
+    taps.reserve(planes.size());
+    for (const Plane& plane : planes) {
+      taps.push_back({reserve_taps(call.device(), plane.y), reserve_taps(call.device(), plane.x)});
+    }
+    params.taps = call.describe(taps);
+    call.launch("transform_taps", planes.size(), kTransformThreads, params);
+  }
+  const u32 tiles = call.tile(params.tiles, planes.size(), [&](size_t i) {
+    return ceil_div<i64>(i64(planes[i].y.size) * planes[i].x.size, kTransformTile);
+  });
+  call.launch(choose_kernel(planes, recipe), tiles, kTransformThreads, params);
+}
+
+void transform(Lane& lane, bool on_gpu, const std::vector<Plane>& planes, const Recipe& recipe) {
+  if (on_gpu) {
+    GpuCall call(lane);
+    launch_transform(call, planes, recipe);
+    return call.finish();
+  }
+  i64 elements = 0;
+  for (const Plane& plane : planes) {
+    elements += i64(greater(plane.y.size, plane.y.source_size)) *
+                greater(plane.x.size, plane.x.source_size);
+  }
+  lane.for_each(planes.size(), elements, [&](size_t i) { transform_plane(planes[i], recipe); });
+}
+
+}  // namespace headrace
