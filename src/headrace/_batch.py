@@ -1,0 +1,185 @@
+"""Batches, and the workspace that allocates and moves them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace import _native
+from headrace._enums import DATA_TYPES, NUMPY_TYPES, DALIDataType
+from headrace.errors import ArgumentError, ArgumentTypeError
+
+Array: TypeAlias = NDArray[Any]
+
+
+class Origins(Protocol):
+    """Where a batch's samples came from. Names are made only when someone asks."""
+
+    def source_info(self, sample: int) -> str:
+        """The name that users see, as DALI gives it."""
+
+    def describe(self, sample: int) -> str:
+        """The name for an error message."""
+
+
+def data_type_of(numpy_type: np.dtype[Any]) -> DALIDataType:
+    if (data_type := DATA_TYPES.get(numpy_type.newbyteorder("="))) is None:
+        advice = (
+            "Encode it, and pass np.frombuffer(data, np.uint8)."
+            if numpy_type.kind in "SU"
+            else None
+        )
+        raise ArgumentTypeError(f"A tensor holds numbers or bools, not {numpy_type}.", advice)
+    return data_type
+
+
+def element_counts(shapes: Array) -> Array:
+    # Column by column: NumPy gives up the GIL for operations on more than 500 elements.
+    counts = np.ones(len(shapes), np.int64)
+    for extents in shapes.T:
+        counts *= extents
+    return counts
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Samples of one type and rank, back to back in one buffer."""
+
+    owner: object  # keeps the memory alive
+    address: int
+    shapes: Array  # [sample, axis]
+    dtype: DALIDataType
+    layout: str = ""
+    gpu: _native.Gpu | None = None
+    origins: Origins | None = None
+
+    @classmethod
+    def of_dense(cls, array: Array, layout: str = "", origins: Origins | None = None) -> "Batch":
+        """Wraps an array whose first axis counts the samples."""
+        dtype = data_type_of(array.dtype)
+        array = np.require(array, NUMPY_TYPES[dtype], ("C", "A"))
+        shapes = np.tile(np.array(array.shape[1:], np.int64), (len(array), 1))
+        return cls(array, array.ctypes.data, shapes, dtype, layout, origins=origins)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    @property
+    def ndim(self) -> int:
+        return int(self.shapes.shape[1])
+
+    @property
+    def itemsize(self) -> int:
+        return NUMPY_TYPES[self.dtype].itemsize
+
+    @cached_property
+    def counts(self) -> Array:
+        return element_counts(self.shapes)
+
+    @cached_property
+    def addresses(self) -> Array:
+        offsets: Array = (self.counts.cumsum() - self.counts) * self.itemsize
+        return offsets + self.address
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.counts.sum()) * self.itemsize
+
+    def first_odd_sample(self) -> int | None:
+        """The first sample whose shape differs from that of sample 0."""
+        if self.shapes.tobytes() == self.shapes[:1].tobytes() * len(self):
+            return None
+        return int((self.shapes != self.shapes[0]).any(axis=1).argmax())
+
+    def describe(self, sample: int) -> str:
+        return self.origins.describe(sample) if self.origins else f"sample {sample}"
+
+    def export(self, shape: Sequence[int], address: int | None = None) -> Any:
+        """A DLPack object over the buffer, or over its part from `address` on."""
+        start = self.address if address is None else address
+        return _native.export_array(
+            self.owner, start, shape, self.dtype, self.gpu.id if self.gpu else -1
+        )
+
+    def flat(self) -> Array:
+        """All elements of a host batch, without a copy."""
+        return np.asarray(self.export([int(self.counts.sum())]))
+
+    def sample(self, index: int) -> Array:
+        """A sample of a host batch, without a copy."""
+        return np.asarray(self.export(self.shapes[index].tolist(), int(self.addresses[index])))
+
+    def with_layout(self, layout: str) -> "Batch":
+        if layout and len(layout) != self.ndim:
+            raise ArgumentError(
+                f"The layout {layout!r} has {len(layout)} axes, but the samples have {self.ndim}."
+            )
+        return replace(self, layout=layout)
+
+
+@dataclass
+class Workspace:
+    """What one batch's operators work with. A call on it returns when its work is done."""
+
+    lane: _native.Lane
+    gpu: _native.Gpu | None = None
+    # For codecs that are called from Python.
+    python_threads: ThreadPoolExecutor | None = None
+    # Where new batches go.
+    memory: _native.Memory = _native.Memory.HOST
+    counters: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    @classmethod
+    def standalone(cls, gpu: _native.Gpu | None) -> "Workspace":
+        """For work outside a pipeline. It keeps no memory."""
+        resources = _native.Resources(1, gpu)
+        resources.close()
+        return cls(_native.Lane(resources), gpu)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.memory is _native.Memory.DEVICE
+
+    def at(self, memory: _native.Memory) -> "Workspace":
+        return Workspace(self.lane, self.gpu, self.python_threads, memory, self.counters)
+
+    def allocate(
+        self, shapes: Array, dtype: DALIDataType, layout: str = "", origins: Origins | None = None
+    ) -> Batch:
+        if shapes.size and float(shapes.max()) ** shapes.shape[1] * len(shapes) > 2.0**56:
+            _check_countable(shapes)
+        size = int(element_counts(shapes).sum()) * NUMPY_TYPES[dtype].itemsize
+        buffer = self.lane.allocate(self.memory, size)
+        gpu = self.gpu if self.on_gpu else None
+        return Batch(buffer, buffer.address, shapes, dtype, layout, gpu, origins)
+
+    def copy(
+        self, target: Array | int, source: Array | int, size: Array | int, on_gpu: bool
+    ) -> None:
+        copies = np.empty(np.size(size), _native.COPY)
+        copies["target"], copies["source"], copies["size"] = target, source, size
+        _native.copy(self.lane, on_gpu, copies)
+
+    def clone(self, batch: Batch) -> Batch:
+        """A copy in this workspace's memory."""
+        result = self.allocate(batch.shapes, batch.dtype, batch.layout, batch.origins)
+        self.copy(result.address, batch.address, batch.nbytes, bool(batch.gpu or result.gpu))
+        return result
+
+    def bring(self, batch: Batch) -> Batch:
+        """The batch on this workspace's device."""
+        return batch if self.on_gpu == bool(batch.gpu) else self.clone(batch)
+
+
+def _check_countable(shapes: Array) -> None:
+    sizes = shapes.astype(np.float64).prod(axis=1)
+    if sizes.sum() > 2.0**56:
+        sample = int(sizes.argmax())
+        raise ArgumentError(
+            f"The shape {tuple(shapes[sample].tolist())} is too large.", sample=sample
+        )

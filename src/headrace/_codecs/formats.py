@@ -1,0 +1,87 @@
+"""Tells a file's format from its content, and turns a codec's complaints into ours."""
+
+import re
+import struct
+from collections.abc import Callable
+
+import numpy as np
+
+from headrace._batch import Array
+from headrace._codecs import bitmaps, jpeg2000, tiff, web
+from headrace._codecs.header import BadImage, Header
+
+_READERS: tuple[tuple[bytes, str, Callable[[memoryview], Header]], ...] = (
+    (rb"\x89PNG\r\n\x1a\n", "PNG", web.read_png),
+    (rb"RIFF....WEBP", "WebP", web.read_webp),
+    (rb"GIF8[79]a", "GIF", web.read_gif),
+    (rb"II[*+]\x00|MM\x00[*+]", "TIFF", tiff.read_tiff),
+    (rb"\x00\x00\x00\x0cjP  |\xff\x4f\xff\x51", "JPEG 2000", jpeg2000.read_jpeg2000),
+    (rb"BM", "BMP", bitmaps.read_bmp),
+    (rb"P[1-6][\s#]", "PNM", bitmaps.read_pnm),
+)
+
+# What often ends up in a data set under an image's name.
+_LOOKALIKES = (
+    (
+        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body)",
+        "an HTML page, perhaps from a failed download",
+    ),
+    (rb"\s*<(\?xml|svg)", "an XML or SVG document"),
+    (rb"version https://git-lfs", "a Git LFS pointer; `git lfs pull` fetches the real file"),
+    (rb"\x00\x05\x16\x07", "a macOS metadata file"),
+    (rb"....ftyp(avif|avis|hei|mif1)", "an AVIF or HEIC image, which is not supported"),
+    (rb"\xff\x0a|\x00\x00\x00\x0cJXL ", "a JPEG XL image, which is not supported"),
+    (rb"%PDF", "a PDF document"),
+    (rb"PK\x03\x04|\x1f\x8b", "a zip or gzip archive"),
+    (rb"RIFF....WAVE|fLaC|OggS|ID3", "an audio file"),
+    (rb"\x93NUMPY", "a NumPy array"),
+)
+
+
+def read_header(data: memoryview) -> Header:
+    """For any file but a JPEG."""
+    if not data:
+        raise BadImage("the file is empty")
+    start = bytes(data[:64])
+    for signature, format, reader in _READERS:
+        if re.match(signature, start, re.DOTALL):
+            try:
+                header = reader(data)
+            except (struct.error, IndexError, OverflowError):
+                raise BadImage(f"the {format} file is cut off or its header is damaged") from None
+            if min(header.height, header.width, header.channels) <= 0:
+                raise BadImage(
+                    f"the {format} header gives a size of {header.width}x{header.height}"
+                )
+            return header
+    for signature, what in _LOOKALIKES:
+        if re.match(signature, start, re.DOTALL):
+            raise BadImage(f"the file is {what}")
+    raise BadImage(f"the file is not an image in a known format; it starts with {start[:16]!r}")
+
+
+def decode_upright(header: Header, orientation: int) -> Array:
+    """The whole image as HWC, with exactly the header's size and channels. It may be strided."""
+    try:
+        pixels = header.decode()
+    except BadImage:
+        raise
+    except Exception as error:  # each codec has exceptions of its own
+        raise BadImage(
+            f"the {header.format} data is cut off, damaged or of an unsupported kind ({error})"
+        ) from None
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    if pixels.ndim != 3 or pixels.shape[:2] != (header.height, header.width):
+        raise BadImage(f"the {header.format} data does not have the size that its header gives")
+    if pixels.shape[2] == 3 and header.channels == 4:
+        white = 1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
+        pixels = np.pad(pixels, ((0, 0), (0, 0), (0, 1)), constant_values=white)
+    if pixels.shape[2] < header.channels or pixels.dtype not in (np.uint8, np.uint16, np.float32):
+        raise BadImage(f"the {header.format} data does not have the channels that its header gives")
+    pixels = np.require(pixels, requirements=["A"])[..., : header.channels]
+    if orientation in (3, 4, 6, 7):
+        pixels = pixels[::-1]
+    if orientation in (2, 3, 7, 8):
+        pixels = pixels[:, ::-1]
+    return pixels.swapaxes(0, 1) if orientation >= 5 else pixels

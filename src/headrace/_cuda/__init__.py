@@ -1,0 +1,1 @@
+"""Finding a GPU and compiling the kernels for it."""

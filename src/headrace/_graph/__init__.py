@@ -1,0 +1,1 @@
+"""How operators are defined, and the graph that calling them builds."""

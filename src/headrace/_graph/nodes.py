@@ -1,0 +1,239 @@
+"""The graph: calling an operator checks its arguments and adds a node."""
+
+import contextlib
+import contextvars
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from headrace._batch import Array, data_type_of
+from headrace._enums import DALIDataType
+from headrace._graph import values
+from headrace._graph.arguments import PerSample, parse_value
+from headrace._graph.intrinsics import Constant, Transfer
+from headrace._graph.operator import Operator
+from headrace._primitives.gather import host_array
+from headrace.errors import ArgumentError, ArgumentTypeError, Error, _CallSite, _suggest
+
+# Collects the nodes that are made while a pipeline is current.
+recorded_nodes: contextvars.ContextVar[list["Node"] | None] = contextvars.ContextVar(
+    "recorded_nodes", default=None
+)
+
+_serials = itertools.count()
+
+
+@dataclass(eq=False)
+class Node:
+    """One call of an operator. It holds no state, so several pipelines may share it."""
+
+    definition: type[Operator]
+    device: str
+    inputs: Sequence["DataNode"]
+    constants: Mapping[str, Any]
+    variables: Mapping[str, "DataNode"]
+    site: _CallSite
+    name: str | None = None
+    preserve: bool = False
+    output_count: int = 1
+    # Inputs exist before their consumers, so this order is also one in which the graph can run.
+    serial: int = field(default_factory=_serials.__next__)
+
+    @property
+    def title(self) -> str:
+        if self.definition is Transfer:
+            return f".{self.device}()"
+        return "types.Constant" if self.definition is Constant else f"fn.{self.definition.name}"
+
+    @property
+    def sources(self) -> list["DataNode"]:
+        return [*self.inputs, *self.variables.values()]
+
+    def instantiate(self) -> Operator:
+        return self.definition(self.constants, list(self.variables), len(self.inputs))
+
+
+class DataNode:
+    """An operator's output in a graph. It stands for the batches to come, and holds no data."""
+
+    def __init__(self, node: Node, index: int) -> None:
+        self._node, self._index = node, index
+        self._moved: DataNode | None = None
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self._node.device == "cpu" else "gpu"
+
+    @property
+    def name(self) -> str:
+        base = self._node.name or f"{self._node.definition.name}_{self._node.serial}"
+        return f"{base}[{self._index}]" if self._node.output_count > 1 else base
+
+    def gpu(self) -> "DataNode":
+        """The same data on the GPU."""
+        return self._on("gpu")
+
+    def cpu(self) -> "DataNode":
+        """The same data on the CPU."""
+        return self._on("cpu")
+
+    def _on(self, device: str) -> "DataNode":
+        if device == self.device:
+            return self
+        if self._moved is None:
+            self._moved = DataNode(Node(Transfer, device, [self], {}, {}, _CallSite.here()), 0)
+        return self._moved
+
+    def __bool__(self) -> bool:
+        raise ArgumentTypeError(
+            "A DataNode has no truth value: it stands for batches that do not exist yet.",
+            "To choose for each sample, pass it as an argument, as in fn.flip(x, horizontal=coin).",
+        )
+
+    def __repr__(self) -> str:
+        return f"DataNode(name={self.name!r}, device={self.device!r})"
+
+
+@contextlib.contextmanager
+def blaming(title: str, site: _CallSite) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        error._blame(title, site)
+        raise
+
+
+def constant_array(value: Any) -> Array:
+    """As in DALI, 64-bit numbers become 32-bit ones. Whole numbers that would not fit stay."""
+    array = np.array(host_array(value))
+    dtype = data_type_of(array.dtype)
+    if dtype == DALIDataType.FLOAT64:
+        return array.astype(np.float32)
+    if dtype in (DALIDataType.INT64, DALIDataType.UINT64):
+        narrow = array.astype(array.dtype.kind + "4")
+        return narrow if np.array_equal(narrow, array) else array
+    return array
+
+
+def as_data_node(value: Any, role: str) -> DataNode:
+    if isinstance(value, DataNode):
+        return value
+    if isinstance(value, list | tuple) and any(isinstance(item, DataNode) for item in value):
+        raise ArgumentTypeError(
+            f"{role} is a {type(value).__name__} of {len(value)} DataNodes, not one.",
+            "Unpack an operator that has several outputs: `files, labels = fn.readers.file(...)`.",
+        )
+    try:
+        array = constant_array(value)
+    except ArgumentTypeError:
+        raise ArgumentTypeError(
+            f"{role} must be a DataNode or numbers, but is a {type(value).__name__}."
+        ) from None
+    return call(Constant, (), {"value": array})[0]
+
+
+def call(
+    definition: type[Operator], inputs: Sequence[Any], keywords: Mapping[str, Any]
+) -> list[DataNode]:
+    """Adds a node, and gives its outputs. As in DALI, an argument of None counts as left out."""
+    site = _CallSite.here()
+    with blaming(f"fn.{definition.name}", site):
+        given = {name: value for name, value in keywords.items() if value is not None}
+        sources = _parse_inputs(definition, inputs)
+        device = _choose_device(definition, given.pop("device", None), sources)
+        name = parse_value("name", values.text, given.pop("name", "")) or None
+        preserve = parse_value("preserve", values.boolean, given.pop("preserve", False))
+        constants, variables = _parse_arguments(definition, given)
+        operator = definition(constants, list(variables), len(sources))
+        operator.check()
+        sources = [_place(operator, device, index, source) for index, source in enumerate(sources)]
+    node = Node(
+        definition,
+        device,
+        sources,
+        constants,
+        variables,
+        site,
+        name,
+        preserve,
+        operator.output_count(),
+    )
+    if (recorded := recorded_nodes.get()) is not None:
+        recorded.append(node)
+    return [DataNode(node, index) for index in range(node.output_count)]
+
+
+def _parse_inputs(definition: type[Operator], inputs: Sequence[Any]) -> list[DataNode]:
+    names = (*definition.inputs, *definition.optional_inputs)
+    inputs = list(inputs)
+    while len(inputs) > len(definition.inputs) and inputs[-1] is None:
+        inputs.pop()
+    if not len(definition.inputs) <= len(inputs) <= len(names):
+        takes = f"the inputs ({', '.join(names)})" if names else "no inputs"
+        raise ArgumentTypeError(
+            f"The operator takes {takes}, but got {len(inputs)}.",
+            "Arguments go by name." if len(inputs) > len(names) else None,
+        )
+    return [as_data_node(value, f"`{name}`") for name, value in zip(names, inputs, strict=False)]
+
+
+def _choose_device(definition: type[Operator], device: Any, inputs: Sequence[DataNode]) -> str:
+    if device is None:
+        follows_input = "gpu" in definition.devices and any(i.device == "gpu" for i in inputs)
+        return "gpu" if follows_input else "cpu"
+    if device == "gpu" and "mixed" in definition.devices:
+        return "mixed"
+    return parse_value("device", values.one_of(*definition.devices), device)
+
+
+def _place(operator: Operator, device: str, index: int, source: DataNode) -> DataNode:
+    if device == "gpu" and not operator.reads_on_host(index):
+        return source.gpu()
+    if source.device == "gpu":
+        name = (*operator.inputs, *operator.optional_inputs)[index]
+        raise ArgumentError(
+            f"`{name}` is on the GPU, but with device={device!r} the operator reads it on the CPU.",
+            "Pass it with .cpu()"
+            + (', or use device="gpu".' if "gpu" in operator.devices else "."),
+        )
+    return source
+
+
+def _parse_arguments(
+    definition: type[Operator], given: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, DataNode]]:
+    declared = definition.arguments()
+    constants: dict[str, Any] = {}
+    variables: dict[str, DataNode] = {}
+    for written, value in given.items():
+        name = definition.renamed_arguments.get(written, written)
+        if name not in declared:
+            raise ArgumentTypeError(
+                f"The operator has no argument `{name}`.",
+                _suggest(name, [*declared, "device", "name"]),
+            )
+        if name != written and name in given:
+            raise ArgumentError(f"`{written}` is an old name for `{name}`. Give only one of them.")
+        argument = declared[name]
+        if value is DALIDataType.NO_TYPE:
+            continue
+        if not isinstance(value, DataNode):
+            constants[name] = parse_value(name, argument.parse, value)
+        elif not isinstance(argument, PerSample):
+            raise ArgumentTypeError(
+                f"`{name}` is the same for all samples, so it cannot be a DataNode."
+            )
+        elif value.device == "gpu":
+            raise ArgumentError(
+                f"`{name}` is on the GPU, but per-sample arguments are read on the CPU.",
+                f"Compute it on the CPU, or pass {name}=....cpu().",
+            )
+        else:
+            variables[name] = value
+    for name, argument in declared.items():
+        if argument.required and name not in constants:
+            raise ArgumentTypeError(f"The argument `{name}` is missing. {argument.doc}")
+    return constants, variables

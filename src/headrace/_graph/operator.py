@@ -1,0 +1,153 @@
+"""The base classes of operators. One class is all that an operator's definition takes."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar
+
+from headrace._batch import Batch, Workspace
+from headrace._graph import values
+from headrace._graph.arguments import Argument, Hint, Maybe, PerSample
+from headrace._primitives.kinds import Primitive
+from headrace._primitives.view import View
+from headrace.errors import ArgumentError
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an operator learns when its pipeline is built."""
+
+    batch_size: int
+    max_image_pixels: int
+    key: int  # for its random draws
+
+
+@dataclass(frozen=True)
+class Step:
+    """One batch's place in the stream. Together with the inputs it decides the result."""
+
+    index: int
+    first_position: int  # the number of samples in all earlier batches
+    size: int
+
+
+class Operator:
+    """Declare arguments as class attributes, and write `run`.
+
+    Several batches run at once, so nothing may change on an operator after `prepare`.
+    """
+
+    name: ClassVar[str]
+    devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
+    inputs: ClassVar[tuple[str, ...]] = ("input",)
+    optional_inputs: ClassVar[tuple[str, ...]] = ()
+    renamed_arguments: ClassVar[Mapping[str, str]] = {}
+
+    bytes_per_sample_hint = Hint()
+    setup: Setup
+
+    def __init__(
+        self, constants: Mapping[str, Any], variables: Sequence[str], input_count: int
+    ) -> None:
+        vars(self).update(constants)
+        self._given = {*constants, *variables}
+        self.input_count = input_count
+
+    @classmethod
+    @functools.cache
+    def arguments(cls) -> dict[str, Argument[Any]]:
+        members = {name: value for base in cls.__mro__[::-1] for name, value in vars(base).items()}
+        return {name: value for name, value in members.items() if isinstance(value, Argument)}
+
+    def given(self, *names: str) -> list[str]:
+        """Those of the arguments that the user passed."""
+        return [name for name in names if name in self._given]
+
+    def refuse_together(self, *groups: Sequence[str]) -> None:
+        used = [given[0] for group in groups if (given := self.given(*group))]
+        if len(used) > 1:
+            raise ArgumentError(f"`{used[0]}` and `{used[1]}` cannot be given together.")
+
+    def require_together(self, first: str, second: str) -> None:
+        if len(self.given(first, second)) == 1:
+            raise ArgumentError(f"`{first}` and `{second}` must be given together.")
+
+    def check(self) -> None:
+        """Refuses, on the user's line, arguments that do not go together."""
+
+    def output_count(self) -> int:
+        return 1
+
+    def reads_on_host(self, index: int) -> bool:
+        """Whether an input stays on the CPU when the operator runs on the GPU."""
+        return False
+
+    def prepare(self, setup: Setup) -> None:
+        self.setup = setup
+
+    @functools.cached_property
+    def _constant_arrays(self) -> dict[int, dict[str, Any]]:
+        return {}
+
+    def bind(self, variables: Mapping[str, Batch], samples: int) -> Self:
+        """A copy on which the per-sample arguments are arrays."""
+        declared = self.arguments()
+        if (constants := self._constant_arrays.get(samples)) is None:
+            constants = {
+                name: argument.of_constant(getattr(self, name), samples)
+                for name, argument in declared.items()
+                if isinstance(argument, PerSample) and getattr(self, name) is not None
+            }
+            self._constant_arrays[samples] = constants
+        bound = copy.copy(self)
+        vars(bound).update(constants)
+        for name, batch in variables.items():
+            argument = declared[name]
+            assert isinstance(argument, PerSample)
+            setattr(bound, name, argument.of_batch(batch))
+        return bound
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        raise NotImplementedError
+
+
+class Seeded(Operator):
+    """An operator that draws random numbers, from `setup.key` and the step's positions."""
+
+    seed = Maybe(
+        values.seed,
+        "Fixes this operator's draws. Without it they follow from the pipeline's seed.",
+    )
+
+
+class Fusable(Operator):
+    """An operator that lowers to primitives, which the planner may run with its neighbours'."""
+
+    def primitives(self) -> Sequence[Primitive]:
+        """What `open` and `lower` may apply, in order."""
+        raise NotImplementedError
+
+    def open(self, workspace: Workspace, first_input: Batch) -> View:
+        """Called if this operator starts a pass."""
+        return View(workspace, first_input)
+
+    def lower(self, view: View, step: Step, *other_inputs: Batch) -> Sequence[Batch] | None:
+        """Makes the view the first output, and gives any further outputs."""
+        raise NotImplementedError
+
+
+OPERATORS: dict[str, type[Operator]] = {}
+
+_Class = TypeVar("_Class", bound=type[Operator])
+
+
+def operator(name: str) -> Callable[[_Class], _Class]:
+    """Makes the class `fn.<name>`."""
+
+    def register(cls: _Class) -> _Class:
+        cls.name = name
+        OPERATORS[name] = cls
+        return cls
+
+    return register

@@ -1,0 +1,134 @@
+"""Parsers for constant arguments. Each gives the value, or raises Mismatch."""
+
+import enum
+import numbers
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from headrace._enums import DATA_TYPES, NUMPY_TYPES, DALIDataType
+
+T = TypeVar("T")
+E = TypeVar("E", bound=enum.IntEnum)
+Parser = Callable[[Any], T]
+
+
+class Mismatch(Exception):
+    """The message says what was expected."""
+
+
+class WrongValue(Mismatch):
+    """The type is right."""
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and the frameworks' numbers and arrays, as Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def integer(value: Any) -> int:
+    value = _plain(value)
+    if isinstance(value, numbers.Integral) or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    raise Mismatch("a whole number")
+
+
+def bounded(least: int, most: int = 2**31 - 1) -> Parser[int]:
+    def parse(value: Any) -> int:
+        if not least <= (number := integer(value)) <= most:
+            raise WrongValue(f"at least {least}" if number < least else f"at most {most}")
+        return number
+
+    return parse
+
+
+def real(value: Any) -> float:
+    value = _plain(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    raise Mismatch("a number")
+
+
+def boolean(value: Any) -> bool:
+    value = _plain(value)
+    if isinstance(value, int) and value in (0, 1):
+        return bool(value)
+    raise Mismatch("True or False")
+
+
+def text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    raise Mismatch("a string")
+
+
+def path(value: Any) -> str:
+    if isinstance(value, str | bytes | os.PathLike):
+        return os.fsdecode(value)
+    raise Mismatch("a path")
+
+
+def anything(value: Any) -> Any:
+    return value
+
+
+def one_of(*choices: str) -> Parser[str]:
+    def parse(value: Any) -> str:
+        if isinstance(value, str) and value in choices:
+            return value
+        raise WrongValue(f"one of {', '.join(map(repr, choices))}")
+
+    return parse
+
+
+def member_of(kind: type[E], allowed: Sequence[E] = ()) -> Parser[E]:
+    members = {member.value: member for member in allowed or kind}
+    expected = f"one of {', '.join(f'types.{member.name}' for member in members.values())}"
+
+    def parse(value: Any) -> E:
+        if not isinstance(value, kind) and type(value) is not int:
+            raise Mismatch(expected)
+        if value not in members:
+            raise WrongValue(expected)
+        return members[value]
+
+    return parse
+
+
+def data_type(*allowed: DALIDataType) -> Parser[DALIDataType]:
+    """Takes NumPy's types too."""
+    parse_member = member_of(DALIDataType, allowed or tuple(NUMPY_TYPES))
+
+    def parse(value: Any) -> DALIDataType:
+        if isinstance(value, np.dtype) or (
+            isinstance(value, type) and issubclass(value, np.generic)
+        ):
+            value = DATA_TYPES.get(np.dtype(value), value)
+        return parse_member(value)
+
+    return parse
+
+
+def list_of(parse_item: Parser[T]) -> Parser[list[T]]:
+    """A single item counts as a list of one."""
+
+    def parse(value: Any) -> list[T]:
+        value = _plain(value)
+        is_list = isinstance(value, Sequence) and not isinstance(value, str | bytes)
+        try:
+            return [parse_item(item) for item in (value if is_list else [value])]
+        except Mismatch as mismatch:
+            raise type(mismatch)(f"{mismatch}, or a list of such") from None
+
+    return parse
+
+
+int32 = bounded(-(2**31))
+
+
+def seed(value: Any) -> int | None:
+    """A negative seed means none, as in DALI."""
+    number = bounded(-(2**63), 2**64 - 1)(value)
+    return None if number < 0 else number

@@ -1,0 +1,133 @@
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+_Failures = list[tuple[int, str]]
+
+PLANE: np.dtype[np.void]
+RECIPE: np.dtype[np.void]
+DECODE_JOB: np.dtype[np.void]
+HEADER_SUMMARY: np.dtype[np.void]
+DRAW: np.dtype[np.void]
+COPY: np.dtype[np.void]
+MAX_STEPS: int
+
+class CudaError(RuntimeError): ...
+class OutOfMemory(MemoryError): ...
+
+def gpu_count() -> int: ...
+def gpu_problem() -> str: ...
+def driver_version() -> int: ...
+def current_gpu() -> int: ...
+
+class Gpu:
+    def __init__(self, id: int, /) -> None: ...
+    @property
+    def id(self) -> int: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def compute_capability(self) -> tuple[int, int]: ...
+    def load_module(self, image: bytes, /) -> None: ...
+
+class Memory(enum.Enum):
+    HOST = 0
+    PINNED = 1
+    DEVICE = 2
+
+def bytes_held(memory: Memory, /) -> int: ...
+
+class Buffer:
+    @property
+    def address(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    def mark_shared(self) -> None: ...
+
+class Resources:
+    def __init__(self, threads: int, gpu: Gpu | None) -> None: ...
+    def close(self) -> None: ...
+
+class Lane:
+    rank: int
+    def __init__(self, resources: Resources, /) -> None: ...
+    @property
+    def stream(self) -> int: ...
+    def follow(self, stream: int, /) -> None: ...
+    def allocate(self, memory: Memory, size: int, /) -> Buffer: ...
+
+class ImportedArray:
+    def __init__(self, capsule: object, /) -> None: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def strides(self) -> list[int]: ...
+    @property
+    def type(self) -> int: ...
+
+def export_array(
+    owner: object, address: int, shape: Sequence[int], type: int, gpu: int, /
+) -> Any: ...
+
+class JpegHeaders:
+    def note(self, index: int, /) -> str: ...
+
+def read_jpeg_headers(
+    lane: Lane, addresses: _Array, sizes: _Array, summaries: _Array, /
+) -> JpegHeaders: ...
+def load_libjpeg(path: str, /) -> str: ...
+def exif_orientation(block: bytes | memoryview, /) -> int: ...
+def decode(
+    lane: Lane,
+    on_gpu: bool,
+    headers: JpegHeaders,
+    jobs: _Array,
+    planes: _Array,
+    recipe: _Array,
+    color_space: int,
+    only_crops: bool,
+    /,
+) -> _Failures: ...
+def read_files(
+    lane: Lane,
+    memory: Memory,
+    root: bytes,
+    names: bytes,
+    ends: _Array,
+    indices: _Array,
+    sizes: _Array,
+    /,
+) -> tuple[Buffer, _Failures]: ...
+def copy(lane: Lane, on_gpu: bool, copies: _Array, /) -> None: ...
+def transform(lane: Lane, on_gpu: bool, planes: _Array, recipe: _Array, /) -> None: ...
+def simd_level() -> str: ...
+def fill_random(
+    lane: Lane,
+    on_gpu: bool,
+    key: int,
+    first_position: int,
+    distribution: int,
+    type: int,
+    draws: _Array,
+    choices: _Array,
+    /,
+) -> None: ...
+def random_crops(
+    key: int,
+    first_position: int,
+    area: tuple[float, float],
+    aspect_ratio: tuple[float, float],
+    attempts: int,
+    heights: _Array,
+    widths: _Array,
+    windows: _Array,
+    /,
+) -> None: ...
+def philox(key: int, position: int, index: int, /) -> tuple[int, int, int, int]: ...
+def permute(key: int, size: int, indices: _Array, /) -> None: ...

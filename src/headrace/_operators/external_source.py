@@ -1,0 +1,133 @@
+"""Data from the user's Python code."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+from headrace._enums import DALIDataType
+from headrace._graph import values
+from headrace._graph.arguments import Hint, Maybe, Option
+from headrace._graph.nodes import DataNode, call
+from headrace._graph.operator import Operator
+from headrace.errors import ArgumentError, ArgumentTypeError, _warn
+
+
+def _cycle(value: Any) -> str:
+    if isinstance(value, bool):
+        return "quiet" if value else "no"
+    return values.one_of("no", "quiet", "raise")(value)
+
+
+def _or_none(parse: values.Parser[Any]) -> values.Parser[Any]:
+    return lambda value: None if value is None or value is DALIDataType.NO_TYPE else parse(value)
+
+
+class ExternalSource(Operator):
+    """Brings in arrays from a callable, an iterable or `Pipeline.feed_input`.
+
+    A batch is a list of arrays, an array whose first axis counts the samples, or a tensor list.
+    Arrays may be NumPy's, or anything with DLPack or the CUDA array interface. They are copied at
+    once, and the source is only ever called on the thread that calls `run`.
+    """
+
+    name = "external_source"
+    inputs = ()
+
+    source = Maybe(
+        values.anything,
+        "An iterable, a generator function, or a callable. A callable may take one argument: the "
+        "batch's number in its epoch, a BatchInfo, or with batch=False a SampleInfo.",
+    )
+    num_outputs = Maybe(
+        values.bounded(1),
+        "If given, the source gives tuples of this length, and the result is a list.",
+    )
+    cycle = Option(
+        _cycle,
+        "no",
+        'Whether an iterable starts again: "no", "quiet", or "raise" after a StopIteration.',
+    )
+    batch = Maybe(
+        values.boolean, "Whether the source gives batches (the default) or single samples."
+    )
+    batch_info = Option(values.boolean, False, "Passes a batch callable a BatchInfo, not a number.")
+    layout = Maybe(
+        values.list_of(_or_none(values.text)), "The data's layout: one, or one for each output."
+    )
+    dtype = Maybe(values.list_of(_or_none(values.data_type())), "The type that the data must have.")
+    ndim = Maybe(
+        values.list_of(_or_none(values.bounded(0))), "The rank that the samples must have."
+    )
+    cuda_stream = Maybe(
+        values.anything, "A stream whose queued work must finish before GPU data is read."
+    )
+    blocking = Option(
+        values.boolean, False, "Makes `run` wait for `feed_input` from another thread."
+    )
+    repeat_last = Option(
+        values.boolean, False, "Uses the last fed batch again when there is no new one."
+    )
+    parallel = Option(
+        values.boolean, False, "Makes `batch` default to False. There are no worker processes yet."
+    )
+    no_copy = Hint()
+    prefetch_queue_depth = Hint()
+    use_copy_kernel = Hint()
+
+    @property
+    def gives_batches(self) -> bool:
+        return not self.parallel if self.batch is None else self.batch
+
+    @property
+    def is_iterable(self) -> bool:
+        return (
+            isinstance(self.source, Iterable)
+            or inspect.isgeneratorfunction(self.source)
+            or not callable(self.source)
+        )
+
+    def output_count(self) -> int:
+        return self.num_outputs or 1
+
+    def declared(self, name: str, output: int) -> Any:
+        """An output's layout, dtype or ndim, or None."""
+        entries = getattr(self, name) or [None]
+        return (
+            entries[0] if len(entries) == 1 else entries[output] if output < len(entries) else None
+        )
+
+    def check(self) -> None:
+        if self.source is None:
+            if misplaced := self.given("num_outputs") or ["cycle"] * (self.cycle != "no"):
+                raise ArgumentError(f"`{misplaced[0]}` needs a `source`.")
+            return
+        if self.repeat_last:
+            raise ArgumentError("`repeat_last` is for feed_input, and cannot go with a `source`.")
+        if not self.is_iterable:
+            if self.cycle != "no":
+                raise ArgumentError(
+                    "`cycle` needs an iterable or a generator function, but `source` is a callable."
+                )
+        elif not any(
+            hasattr(self.source, method) for method in ("__iter__", "__getitem__", "__call__")
+        ):
+            raise ArgumentTypeError(
+                f"`source` must be callable or iterable, but is a {type(self.source).__name__}."
+            )
+        elif self.cycle != "no" and inspect.isgenerator(self.source):
+            raise ArgumentError(
+                "A generator cannot start again, so it cannot cycle.",
+                "Pass the generator function without calling it.",
+            )
+        if self.parallel:
+            _warn(
+                "external_source(parallel=True) has no worker processes yet, so the source runs in "
+                "this process."
+            )
+
+
+def external_source(
+    source: Any = None, num_outputs: int | None = None, **arguments: Any
+) -> DataNode | list[DataNode]:
+    outputs = call(ExternalSource, (), {"source": source, "num_outputs": num_outputs, **arguments})
+    return outputs[0] if num_outputs is None else outputs

@@ -1,0 +1,31 @@
+"""What the image operators take."""
+
+from headrace._enums import DALIDataType
+from headrace._primitives.view import View
+from headrace.errors import ArgumentError
+
+_ASSUMED = {2: "HW", 3: "HWC", 4: "FHWC", 5: "FDHWC"}
+
+
+def expect_images(view: View, four_axes: str = "FHWC") -> None:
+    """Checks the view's layout, or gives it the usual one for its rank."""
+    if view.ndim == 1 and view.dtype == DALIDataType.UINT8:
+        raise ArgumentError(
+            "The input is 1-D uint8, like an encoded file, but the operator needs images.",
+            "Decode it first, with fn.decoders.image.",
+        )
+    if not view.layout and view.ndim not in _ASSUMED:
+        raise ArgumentError(
+            f"The operator needs images, clips or volumes, but the input is {view.ndim}-D."
+        )
+    view.layout = view.layout or (four_axes if view.ndim == 4 else _ASSUMED[view.ndim])
+    axes = set(view.layout)
+    if not {"H", "W"} <= axes <= set("FDHWC") or len(axes) < view.ndim:
+        raise ArgumentError(
+            f"The input's layout is {view.layout!r}, but the operator needs H and W, "
+            "and besides them at most one each of F, D and C."
+        )
+
+
+def spatial_axes(view: View) -> str:
+    return "DHW" if "D" in view.layout else "HW"

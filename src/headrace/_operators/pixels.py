@@ -1,0 +1,175 @@
+"""Operators that move or convert pixels one by one."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from headrace._batch import Batch
+from headrace._enums import DALIDataType
+from headrace._graph import values
+from headrace._graph.arguments import (
+    Hint,
+    Maybe,
+    Option,
+    PerSample,
+    PerSampleList,
+    Required,
+    require,
+)
+from headrace._graph.operator import Fusable, Step, operator
+from headrace._operators.layouts import expect_images
+from headrace._operators.windows import FixedWindow, crop_inside
+from headrace._primitives.kinds import Primitive
+from headrace._primitives.view import View
+from headrace.errors import ArgumentError
+
+
+def _check_per_channel(view: View, name: str, count: int) -> None:
+    channels = view.size("C")
+    if count != 1 and (odd := channels != count).any():
+        sample = int(odd.argmax())
+        raise ArgumentError(
+            f"`{name}` has {count} values, but the sample has {channels[sample]} channels.",
+            "Give one value for all channels, or one for each.",
+            sample=sample,
+        )
+
+
+@operator("cast")
+class Cast(Fusable):
+    """Converts to another type. It saturates, and rounds halves away from zero."""
+
+    dtype = Required(values.data_type(), "The type to convert to.")
+
+    def primitives(self) -> Sequence[Primitive]:
+        return (Primitive.CAST,)
+
+    def lower(self, view: View, step: Step, *other_inputs: Batch) -> None:
+        view.cast(self.dtype)
+
+
+@operator("flip")
+class Flip(Fusable):
+    """Mirrors images, clips or volumes."""
+
+    horizontal = PerSample(int, 1, "Swaps left and right, if not 0.")
+    vertical = PerSample(int, 0, "Swaps top and bottom, if not 0.")
+    depthwise = PerSample(int, 0, "Swaps a volume's front and back, if not 0.")
+
+    def primitives(self) -> Sequence[Primitive]:
+        return (Primitive.FLIP,)
+
+    def lower(self, view: View, step: Step, *other_inputs: Batch) -> None:
+        expect_images(view)
+        for axis, flags in zip(
+            "WHD", (self.horizontal, self.vertical, self.depthwise), strict=True
+        ):
+            if axis in view.layout:
+                view.flip(axis, flags != 0)
+
+
+class Cropper(FixedWindow, Fusable):
+    renamed_arguments: ClassVar[Mapping[str, str]] = {"output_dtype": "dtype"}
+
+    out_of_bounds_policy = Option(
+        values.one_of("error", "pad", "constant", "trim_to_shape"),
+        "error",
+        'What to do with a window that reaches outside the sample. "constant" means "pad".',
+    )
+    fill_values = Option(
+        values.list_of(values.real),
+        [0.0],
+        "What padding is filled with, under the pad policy: one value, or one for each channel.",
+    )
+    image_type = Hint()
+
+    @property
+    def pads(self) -> bool:
+        return self.out_of_bounds_policy in ("pad", "constant")
+
+    def crop_primitives(self) -> list[Primitive]:
+        return [Primitive.PAD] * self.pads + [Primitive.CROP] * self.has_window()
+
+    def apply_window(self, view: View) -> None:
+        window = self.window(view)
+        if self.out_of_bounds_policy == "error":
+            advice = 'Resize first, or pass out_of_bounds_policy="pad" or "trim_to_shape".'
+            crop_inside(view, window, advice)
+            return
+        if self.pads:
+            _check_per_channel(view, "fill_values", len(self.fill_values))
+            view.pad(np.array(self.fill_values, np.float32))
+        for axis, (start, size) in window.items():
+            if not self.pads:
+                start, size = np.maximum(start, 0), np.minimum(size, view.size(axis))
+            view.crop(axis, start, size)
+
+
+@operator("crop")
+class Crop(Cropper):
+    """Cuts a window of a given size from images, clips or volumes."""
+
+    dtype = Maybe(values.data_type(), "The output's type, if it is not the input's.")
+
+    def primitives(self) -> Sequence[Primitive]:
+        return [Primitive.CAST] * (self.dtype is not None) + self.crop_primitives()
+
+    def lower(self, view: View, step: Step, *other_inputs: Batch) -> None:
+        expect_images(view, four_axes="DHWC")
+        if self.dtype is not None:
+            view.cast(self.dtype)
+        self.apply_window(view)
+
+
+@operator("crop_mirror_normalize")
+class CropMirrorNormalize(Cropper):
+    """Crops, mirrors, transposes, and computes ``scale * (x - mean) / std + shift``.
+
+    Padding is not normalised.
+    """
+
+    mirror = PerSample(int, 0, "Swaps left and right, if not 0.")
+    mean = PerSampleList(float, [0.0], "One value, or one for each channel.")
+    std = PerSampleList(float, [1.0], "One value, or one for each channel.")
+    scale = Option(values.real, 1.0, "Multiplies the normalised values.")
+    shift = Option(values.real, 0.0, "Is added last.")
+    dtype = Option(values.data_type(), DALIDataType.FLOAT, "The output's type.")
+    output_layout = Option(
+        values.text, "CHW", "The order of the output's axes. Empty keeps the input's."
+    )
+    pad_output = Option(values.boolean, False, "Adds channels up to the next power of two.")
+
+    def primitives(self) -> Sequence[Primitive]:
+        channel_padding = [Primitive.PAD] * (self.pad_output and not self.pads)
+        mirroring = [Primitive.FLIP] * len(self.given("mirror"))
+        return [
+            Primitive.NORMALIZE,
+            *channel_padding,
+            *self.crop_primitives(),
+            *mirroring,
+            Primitive.TRANSPOSE,
+        ]
+
+    def lower(self, view: View, step: Step, *other_inputs: Batch) -> None:
+        expect_images(view, four_axes="DHWC" if "D" in self.output_layout else "FHWC")
+        layout = self.output_layout or view.layout
+        if sorted(layout) != sorted(view.layout):
+            raise ArgumentError(
+                f"`output_layout` is {layout!r}, which is no reordering of the input's "
+                f"{view.layout!r}.",
+                'Name the same axes, or pass output_layout="" to keep their order.',
+            )
+        _check_per_channel(view, "mean", self.mean.shape[1])
+        _check_per_channel(view, "std", self.std.shape[1])
+        require(self.std != 0, "std", self.std, "other than 0")
+        scale = self.scale / self.std.astype(np.float64)
+        view.normalize(scale, self.shift - self.mean * scale, self.dtype)
+        if self.pad_output and "C" in view.layout:
+            channels = view.size("C")
+            padded = np.where(channels > 0, 1 << np.frexp(channels - 1)[1].astype(np.int64), 0)
+            view.pad(np.zeros(1))
+            view.crop("C", np.zeros_like(channels), padded)
+        self.apply_window(view)
+        view.flip("W", self.mirror != 0)
+        view.transpose(layout)

@@ -1,0 +1,62 @@
+"""Which sample of a data set comes at which position of a reader's stream."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from headrace import _rng
+from headrace._batch import Array
+
+
+def shard_start(size: int, shards: int, shard: int) -> int:
+    return size * shard // shards
+
+
+@dataclass(frozen=True)
+class SampleOrder:
+    """A pure function of the position, so it needs no state and can start anywhere."""
+
+    size: int
+    shards: int
+    first_shard: int
+    stick_to_shard: bool
+    # If given, every epoch is filled to this length with its last sample.
+    padded_length: int | None = None
+    # Orders the whole data set before it is cut into shards, so all ranks must agree on it.
+    global_key: int | None = None
+    reshuffle_globally: bool = False
+    # Orders a shard, anew in each epoch.
+    shard_key: int | None = None
+
+    def _start(self, shard: int) -> int:
+        return shard_start(self.size, self.shards, shard)
+
+    def _locate(self, position: int) -> tuple[int, int]:
+        """The epoch, and the offset in it."""
+        if self.padded_length is not None:
+            return divmod(position, self.padded_length)
+        start = self._start(self.first_shard)
+        if self.stick_to_shard:
+            return divmod(position, self._start(self.first_shard + 1) - start)
+        # Rotating through the shards is walking round the whole data set.
+        shard = ((start + position + 1) * self.shards - 1) // self.size
+        return shard - self.first_shard, start + position - self._start(shard)
+
+    def indices(self, position: int, count: int) -> Array:
+        parts = []
+        while count:
+            epoch, offset = self._locate(position)
+            shard = (self.first_shard + (0 if self.stick_to_shard else epoch)) % self.shards
+            start = self._start(shard)
+            length = self._start(shard + 1) - start
+            taken = min(count, (self.padded_length or length) - offset)
+            part = np.minimum(np.arange(offset, offset + taken), length - 1)
+            if self.shard_key is not None:
+                part = _rng.permute(_rng.derive(self.shard_key, epoch, shard), length, part)
+            part += start
+            if self.global_key is not None:
+                key = _rng.derive(self.global_key, epoch if self.reshuffle_globally else 0)
+                part = _rng.permute(key, self.size, part)
+            parts.append(part)
+            position, count = position + taken, count - taken
+        return np.concatenate(parts)

@@ -1,0 +1,45 @@
+"""A plan as text."""
+
+import os
+
+from headrace._graph.nodes import Node
+from headrace._native import Memory
+from headrace._plan.planner import Edge, Plan, Stage
+from headrace._primitives.kinds import Primitive
+
+
+def _call(node: Node) -> str:
+    name = f' "{node.name}"' if node.name else ""
+    return f"{node.title}{name} ({os.path.basename(node.site.filename)}:{node.site.line})"
+
+
+def _work(stage: Stage) -> str:
+    names = [primitive.value for primitive in stage.primitives]
+    if names[0] == Primitive.DECODE.value and {Primitive.CROP, Primitive.RESAMPLE} & set(
+        stage.primitives
+    ):
+        names[0] = "decode only the region needed"
+    return ", ".join(names)
+
+
+def explain(plan: Plan, heading: str) -> str:
+    numbers = {stage.nodes[-1]: number for number, stage in enumerate(plan.stages, 1)}
+
+    def refer(edges: list[Edge]) -> str:
+        return ", ".join(
+            f"#{numbers[node]}" + f"[{index}]" * (node.output_count > 1) for node, index in edges
+        )
+
+    lines = [heading]
+    for stage in plan.stages:
+        first, *fused = stage.nodes
+        device = "gpu" if stage.memory is Memory.DEVICE else "cpu"
+        lines.append(f"#{numbers[stage.nodes[-1]]:<2} {device}  {_call(first)}")
+        lines += (f"         + {_call(node)}" for node in fused)
+        if stage.primitives:
+            lines.append(f"         {'fused' if fused else 'does'}: {_work(stage)}")
+        if stage.reads:
+            lines.append(f"         reads: {refer(stage.reads)}")
+    lines.append(f"outputs: {refer(list(plan.outputs))}")
+    lines += (f"pruned: {_call(node)}" for node in plan.pruned)
+    return "\n".join(lines)

@@ -1,0 +1,111 @@
+"""Prunes a graph and fuses what is left."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from headrace._graph.nodes import DataNode, Node
+from headrace._graph.operator import Fusable, Operator
+from headrace._native import Memory
+from headrace._primitives.kinds import Primitive, fit_one_pass
+
+# A node and one of its outputs.
+Edge: TypeAlias = tuple[Node, int]
+
+
+def edge_of(data: DataNode) -> Edge:
+    return data._node, data._index
+
+
+@dataclass(eq=False)
+class Stage:
+    """A chain of operators that runs as one native call. Only the last one's outputs exist."""
+
+    nodes: list[Node]
+    primitives: list[Primitive]
+    memory: Memory = Memory.HOST
+    # Batches that nothing needs after this stage.
+    releases: list[Edge] = field(default_factory=list)
+
+    @property
+    def reads(self) -> list[Edge]:
+        edges = [edge_of(source) for node in self.nodes for source in node.sources]
+        return [edge for edge in edges if edge[0] not in self.nodes]
+
+    @property
+    def writes(self) -> list[Edge]:
+        return [(self.nodes[-1], index) for index in range(self.nodes[-1].output_count)]
+
+
+@dataclass(frozen=True)
+class Plan:
+    stages: Sequence[Stage]
+    operators: Mapping[Node, Operator]
+    outputs: Sequence[Edge]
+    pruned: Sequence[Node]
+
+
+def needed_nodes(roots: Iterable[Node]) -> list[Node]:
+    """The roots and all that they draw on, in an order in which they can run."""
+    needed: set[Node] = set()
+    waiting = list(roots)
+    while waiting:
+        if (node := waiting.pop()) not in needed:
+            needed.add(node)
+            waiting += (source._node for source in node.sources)
+    return sorted(needed, key=lambda node: node.serial)
+
+
+def make_plan(
+    operators: Mapping[Node, Operator],
+    outputs: Sequence[Edge],
+    pruned: Sequence[Node],
+    *,
+    has_gpu: bool,
+    fuse: bool,
+) -> Plan:
+    uses = Counter([*outputs, *(edge_of(source) for node in operators for source in node.sources)])
+    stage_ending_in: dict[Node, Stage] = {}
+    for node, operator in operators.items():
+        stage = Stage([node], [])
+        if isinstance(operator, Fusable):
+            stage.primitives += operator.primitives()
+            producer = node.inputs[0]._node
+            earlier = stage_ending_in[producer]
+            # An intermediate batch may vanish only if nobody else looks at it.
+            private = (
+                uses[producer, 0] == 1 and producer.output_count == 1 and not producer.preserve
+            )
+            chain = earlier.primitives + stage.primitives
+            if (
+                fuse
+                and private
+                and isinstance(operators[producer], Fusable)
+                and fit_one_pass(chain)
+            ):
+                stage = Stage([*stage_ending_in.pop(producer).nodes, node], chain)
+        stage_ending_in[node] = stage
+    stages = list(stage_ending_in.values())
+    if has_gpu:
+        _place(stages, outputs)
+    last_use = {edge: stage for stage in stages for edge in (*stage.writes, *stage.reads)}
+    for edge, stage in last_use.items():
+        if edge not in outputs:
+            stage.releases.append(edge)
+    return Plan(stages, operators, outputs, pruned)
+
+
+def _place(stages: Sequence[Stage], outputs: Sequence[Edge]) -> None:
+    """What the GPU will fetch is page-locked, unless the user gets it and may keep it."""
+    for stage in stages:
+        if stage.nodes[-1].device != "cpu":
+            stage.memory = Memory.DEVICE
+    fetched = {
+        edge_of(s.nodes[0].inputs[0])
+        for s in stages
+        if s.memory is Memory.DEVICE and s.nodes[0].inputs
+    }
+    for stage in stages:
+        if stage.memory is Memory.HOST and stage.writes[0] in fetched.difference(outputs):
+            stage.memory = Memory.PINNED

@@ -1,0 +1,131 @@
+"""Copies other libraries' arrays, on either device, into a batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from headrace import _native
+from headrace._batch import Array, Batch, Origins, Workspace, data_type_of
+from headrace._enums import NUMPY_TYPES, DALIDataType
+from headrace._primitives.view import View
+from headrace.errors import ArgumentError, ArgumentTypeError, DeviceError
+
+_DLPACK_CUDA = 2
+_LEGACY_STREAM = 1
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """An array that we may read until the call that was given it returns."""
+
+    owner: object
+    address: int
+    shape: tuple[int, ...]
+    dtype: DALIDataType
+    on_gpu: bool
+
+
+def is_on_gpu(array: object) -> bool:
+    if hasattr(array, "__dlpack_device__"):
+        return bool(array.__dlpack_device__()[0] == _DLPACK_CUDA)
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def host_array(data: Any) -> Array:
+    if isinstance(data, bytes | bytearray):
+        return np.frombuffer(data, np.uint8)
+    try:
+        if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
+            return np.from_dlpack(data)
+        return np.asarray(data)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ArgumentTypeError(
+            f"A {type(data).__name__} cannot be read as an array: {error}"
+        ) from None
+
+
+def borrow(workspace: Workspace, data: Any) -> Foreign:
+    """A packed form of the array. Work on the workspace's stream follows what produced it."""
+    if not is_on_gpu(data):
+        array = host_array(data)
+        dtype = data_type_of(array.dtype)
+        array = np.require(array, NUMPY_TYPES[dtype], ("C", "A"))
+        return Foreign(array, array.ctypes.data, array.shape, dtype, False)
+    if workspace.gpu is None:
+        raise DeviceError(
+            "The data is on a GPU, but the pipeline runs on the CPU.",
+            'Pass device="gpu" to external_source, or move the data to the CPU first.',
+        )
+    if hasattr(data, "__dlpack__"):
+        if (device := data.__dlpack_device__()[1]) != workspace.gpu.id:
+            raise DeviceError(
+                f"The data is on GPU {device}, but the pipeline is on GPU {workspace.gpu.id}."
+            )
+        owner = _native.ImportedArray(data.__dlpack__(stream=workspace.lane.stream))
+        if owner.type < 0:
+            raise ArgumentTypeError(
+                f"Tensors of type {getattr(data, 'dtype', '?')} are not supported."
+            )
+        foreign = Foreign(owner, owner.address, tuple(owner.shape), DALIDataType(owner.type), True)
+        return _packed(workspace, foreign, owner.strides)
+    interface = data.__cuda_array_interface__
+    workspace.lane.follow(interface.get("stream") or _LEGACY_STREAM)
+    numpy_type = np.dtype(interface["typestr"])
+    foreign = Foreign(
+        data, interface["data"][0], tuple(interface["shape"]), data_type_of(numpy_type), True
+    )
+    strides = interface.get("strides")
+    return (
+        _packed(workspace, foreign, [s // numpy_type.itemsize for s in strides])
+        if strides
+        else foreign
+    )
+
+
+def _packed(workspace: Workspace, array: Foreign, strides: Sequence[int]) -> Foreign:
+    expected = np.cumprod((1, *array.shape[:0:-1]))[::-1]
+    if all(n <= 1 or a == b for n, a, b in zip(array.shape, strides, expected, strict=False)):
+        return array
+    source = Batch(
+        array.owner, array.address, np.array([array.shape]), array.dtype, gpu=workspace.gpu
+    )
+    view = View(workspace.at(_native.Memory.DEVICE), source, list(np.array(strides)[:, None]))
+    packed = view.compute()
+    return Foreign(packed.owner, packed.address, array.shape, array.dtype, True)
+
+
+def gather_samples(
+    workspace: Workspace, samples: Sequence[Any], origins: Origins | None = None
+) -> Batch:
+    arrays = [borrow(workspace, sample) for sample in samples]
+    first = arrays[0]
+    for index, array in enumerate(arrays):
+        if (array.dtype, len(array.shape)) != (first.dtype, len(first.shape)):
+            raise ArgumentError(
+                "The samples of a batch must have one type and rank, but sample 0 is "
+                f"{first.dtype.name.lower()} {first.shape} and sample {index} is "
+                f"{array.dtype.name.lower()} {array.shape}."
+            )
+    batch = workspace.allocate(
+        np.array([a.shape for a in arrays], np.int64), first.dtype, origins=origins
+    )
+    on_gpu = workspace.on_gpu or any(array.on_gpu for array in arrays)
+    workspace.copy(
+        batch.addresses,
+        np.array([a.address for a in arrays]),
+        batch.counts * batch.itemsize,
+        on_gpu,
+    )
+    return batch
+
+
+def view_dense(array: Foreign, gpu: _native.Gpu | None) -> Batch:
+    """The array as a batch along its first axis, without a copy."""
+    if not array.shape:
+        raise ArgumentError(
+            "A batch is a list of samples or an array with an axis of samples, not a single number."
+        )
+    shapes = np.tile(np.array(array.shape[1:], np.int64), (array.shape[0], 1))
+    return Batch(array.owner, array.address, shapes, array.dtype, gpu=gpu if array.on_gpu else None)

@@ -1,0 +1,1 @@
+"""Runs plans ahead of their consumer."""

@@ -1,0 +1,64 @@
+"""Computes one batch of a plan."""
+
+from collections.abc import Mapping, Sequence
+
+from headrace import _native
+from headrace._batch import Batch, Workspace
+from headrace._graph.nodes import Node
+from headrace._graph.operator import Fusable, Step
+from headrace._plan.planner import Edge, Plan, Stage, edge_of
+from headrace.errors import DeviceError, Error
+
+DEVICE_FAILURES = (_native.CudaError, MemoryError)
+
+
+def device_error(failure: Exception) -> DeviceError:
+    if isinstance(failure, MemoryError):
+        return DeviceError(
+            f"Out of memory: {failure}.",
+            "Lower batch_size, prefetch_queue_depth or the output size, or keep fewer batches.",
+        )
+    return DeviceError(f"{failure}.")
+
+
+def evaluate(
+    plan: Plan, workspace: Workspace, step: Step, fed: Mapping[Node, Sequence[Batch]]
+) -> list[Batch]:
+    """`fed` has the outputs of the external sources."""
+    batches: dict[Edge, Batch] = {}
+    for stage in plan.stages:
+        results = fed.get(stage.nodes[0]) or _run_stage(
+            plan, stage, workspace.at(stage.memory), step, batches
+        )
+        batches.update(zip(stage.writes, results, strict=True))
+        del results
+        for edge in stage.releases:
+            del batches[edge]
+    return [batches[edge] for edge in plan.outputs]
+
+
+def _run_stage(
+    plan: Plan, stage: Stage, workspace: Workspace, step: Step, batches: Mapping[Edge, Batch]
+) -> Sequence[Batch]:
+    node, view = stage.nodes[0], None
+    try:
+        for node in stage.nodes:
+            variables = {name: batches[edge_of(data)] for name, data in node.variables.items()}
+            operator = plan.operators[node].bind(variables, step.size)
+            inputs = [batches[edge_of(data)] for data in node.inputs[0 if view is None else 1 :]]
+            if not isinstance(operator, Fusable):
+                return operator.run(workspace, step, *inputs)
+            if view is None:
+                view = operator.open(workspace, inputs.pop(0))
+            further = operator.lower(view, step, *inputs) or ()
+        assert view is not None
+        node = stage.nodes[0]  # what fails from here on is the source's data
+        return [view.compute(), *map(workspace.bring, further)]
+    except (Error, *DEVICE_FAILURES) as failure:
+        error = failure if isinstance(failure, Error) else device_error(failure)
+        error._blame(node.title, node.site)
+        if origins := next(
+            (batches[edge].origins for edge in stage.reads if batches[edge].origins), None
+        ):
+            error._name_sources(origins.describe)
+        raise error from None

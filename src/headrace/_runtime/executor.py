@@ -1,0 +1,162 @@
+"""Keeps several batches in flight, and hands them out in order."""
+
+import os
+import queue
+import threading
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeAlias
+
+from headrace import _native
+from headrace._batch import Batch, Workspace
+from headrace._graph.nodes import Node
+from headrace._graph.operator import Step
+from headrace._operators.external_source import ExternalSource
+from headrace._plan.planner import Plan
+from headrace._runtime.evaluate import evaluate
+from headrace._runtime.feeds import PullFeed, PushFeed
+from headrace.errors import ArgumentError, Error
+
+Counters: TypeAlias = Counter[tuple[str, str]]
+_Result: TypeAlias = tuple[list[Batch], Counters]
+
+_THREAD_NAME = "headrace"
+
+
+class Executor:
+    """Each batch in flight has a lane: a Python thread that walks the plan, and a CUDA stream.
+
+    The lanes only steer. The work is done by the native threads and the GPU, which they share.
+    Sources are called on the consumer's thread, in order; all else is a function of the step.
+    """
+
+    def __init__(
+        self, plan: Plan, gpu: _native.Gpu | None, batch_size: int, threads: int, depth: int
+    ) -> None:
+        self._plan, self._gpu, self._batch_size = plan, gpu, batch_size
+        self._process = os.getpid()
+        self._resources = _native.Resources(threads, gpu)
+        self._codec_threads = ThreadPoolExecutor(threads, f"{_THREAD_NAME}-codec")
+        self.push_feeds: list[PushFeed] = []
+        self._pull_feeds: list[PullFeed] = []
+        for stage in plan.stages:
+            if isinstance(source := plan.operators[stage.nodes[0]], ExternalSource):
+                arguments = stage.nodes[0], source, self._new_workspace(), stage.memory
+                if source.source is None:
+                    self.push_feeds.append(PushFeed(*arguments))
+                else:
+                    self._pull_feeds.append(PullFeed(*arguments))
+        # `depth` batches wait while the consumer works on one. A source can see how far ahead it is
+        # called, so there the batch being asked for counts too, as it does in DALI.
+        self._in_flight = depth if self._pull_feeds else depth + 1
+        self._lanes = ThreadPoolExecutor(self._in_flight, f"{_THREAD_NAME}-lane")
+        self._idle_workspaces: queue.SimpleQueue[Workspace] = queue.SimpleQueue()
+        for _ in range(self._in_flight):
+            self._idle_workspaces.put(self._new_workspace())
+        self._pending: deque[Future[_Result]] = deque()
+        self._next_index = self._next_position = 0
+        self._ended: PullFeed | None = None
+        self._consumer = threading.RLock()
+        self.counters: Counters = Counter()
+
+    def _new_workspace(self) -> Workspace:
+        return Workspace(_native.Lane(self._resources), self._gpu, self._codec_threads)
+
+    @property
+    def may_end(self) -> bool:
+        return bool(self._pull_feeds)
+
+    def next_batch(self) -> list[Batch]:
+        if os.getpid() != self._process:
+            raise Error(
+                "The pipeline was built before this process was forked, and its threads did not "
+                "come along.",
+                "Build it in the process that runs it.",
+            )
+        with self._consumer:
+            self.run_ahead(needed=True)
+            if not self._pending:
+                if self._ended and self._ended.source.cycle == "raise":
+                    self.reset()
+                raise StopIteration
+            # Waiting before taking it off the queue keeps the batch through a Ctrl-C.
+            self._pending[0].exception()
+            batches, counters = self._pending.popleft().result()
+            self.counters.update(counters)
+            self.counters.update(
+                {("delivered", "batches"): 1, ("delivered", "samples"): len(batches[0])}
+            )
+            return batches
+
+    def run_ahead(self, needed: bool = False) -> None:
+        with self._consumer:
+            if needed and not self._pending and not self._ended:
+                for feed in self.push_feeds:
+                    feed.require_data()
+                self._schedule()
+            while len(self._pending) < self._in_flight and not self._ended:
+                if not all(feed.has_new_data() for feed in self.push_feeds):
+                    return
+                self._schedule()
+
+    def reset(self) -> None:
+        """Starts the sources' next epoch, if the consumer has seen this one end."""
+        with self._consumer:
+            if self._ended and not self._pending:
+                self._ended = None
+                for feed in self._pull_feeds:
+                    feed.start_epoch()
+
+    def _schedule(self) -> None:
+        fed: dict[Node, list[Batch]] = {}
+        failures = []
+        # After a failure the other sources are still drawn on, so that they stay in step.
+        for feed in self._pull_feeds:
+            try:
+                fed[feed.node] = feed.take()
+            except StopIteration:
+                self._ended = self._ended or feed
+            except Exception as failure:
+                failures.append(failure)
+        if not self._ended:
+            fed.update((feed.node, feed.take()) for feed in self.push_feeds)
+        sizes = {len(batch): node for node, batches in fed.items() for batch in batches}
+        if len(sizes) > 1:
+            counts = " and ".join(
+                f"{size} samples from {node.site}" for size, node in sizes.items()
+            )
+            failures.append(
+                ArgumentError(f"The external sources disagree on the batch size: {counts}.")
+            )
+        if failures:
+            # The error comes in the place of its batch, after the good ones before it.
+            self._pending.append(Future())
+            self._pending[-1].set_exception(failures[0])
+        elif not self._ended:
+            step = Step(self._next_index, self._next_position, next(iter(sizes), self._batch_size))
+            self._pending.append(self._lanes.submit(self._compute, step, fed))
+            self._next_index += 1
+            self._next_position += step.size
+
+    def _compute(self, step: Step, fed: Mapping[Node, Sequence[Batch]]) -> _Result:
+        workspace = self._idle_workspaces.get()
+        try:
+            workspace.lane.rank, workspace.counters = step.index, Counter()
+            return evaluate(self._plan, workspace, step, fed), workspace.counters
+        finally:
+            self._idle_workspaces.put(workspace)
+
+    def close(self) -> None:
+        if os.getpid() != self._process:
+            return
+        # The garbage collector may get here on one of our threads, which cannot wait for itself.
+        wait = not threading.current_thread().name.startswith(_THREAD_NAME)
+        self._lanes.shutdown(wait, cancel_futures=True)
+        self._codec_threads.shutdown(wait, cancel_futures=True)
+        self._pending.clear()
+        self.push_feeds, self._pull_feeds = [], []
+        self._resources.close()
+        # An exception that the user keeps may refer to the executor, but must not hold its threads.
+        del self._resources
+        self._idle_workspaces = queue.SimpleQueue()

@@ -1,0 +1,141 @@
+"""The exceptions and warnings that Headrace raises."""
+
+import difflib
+import linecache
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from types import FrameType
+from typing import NamedTuple
+
+__all__ = [
+    "ArgumentError",
+    "ArgumentTypeError",
+    "DeviceError",
+    "Error",
+    "HeadraceWarning",
+    "SampleError",
+]
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class _CallSite(NamedTuple):
+    """The innermost line on the stack that is not ours."""
+
+    filename: str
+    line: int
+    depth: int
+
+    @classmethod
+    def here(cls) -> "_CallSite":
+        frame: FrameType = sys._getframe(1)
+        depth = 1
+        while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
+            frame, depth = frame.f_back, depth + 1
+        return cls(frame.f_code.co_filename, frame.f_lineno, depth)
+
+    def __str__(self) -> str:
+        return f"{self.filename}:{self.line}"
+
+
+class Error(RuntimeError):
+    """The base of Headrace's errors.
+
+    Attributes:
+        reason: What is wrong.
+        advice: What to do about it, if there is anything to say.
+        operator: The operator concerned, such as ``"fn.resize"``.
+        sample: The index in its batch of the sample concerned.
+        source: Where that sample came from, such as a file's path.
+    """
+
+    def __init__(
+        self, reason: str, advice: str | None = None, *, sample: int | None = None
+    ) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.advice = advice
+        self.sample = sample
+        self.operator: str | None = None
+        self.source: str | None = None
+        self._site: _CallSite | None = None
+
+    def _blame(self, operator: str, site: _CallSite) -> None:
+        if self.operator is None:
+            self.operator, self._site = operator, site
+
+    def _name_sources(self, describe: Callable[[int], str]) -> None:
+        if self.sample is not None and self.source is None:
+            self.source = describe(self.sample)
+
+    def _headline(self) -> list[str]:
+        if self.sample is None:
+            return [self.reason]
+        origin = f", from {self.source}" if self.source else ""
+        return [self.reason, f"  sample:   {self.sample} of its batch{origin}"]
+
+    def __str__(self) -> str:
+        lines = self._headline()
+        if self._site:
+            lines.append(f"  operator: {self.operator}, at {self._site}")
+            if code := linecache.getline(self._site.filename, self._site.line).strip():
+                lines.append(f"                {code}")
+        if self.advice:
+            lines.append(f"  to fix:   {self.advice}")
+        return "\n".join(lines)
+
+
+class ArgumentError(Error, ValueError):
+    """An argument or an input has a value that cannot be used."""
+
+
+class ArgumentTypeError(Error, TypeError):
+    """An argument is unknown, missing or of the wrong type."""
+
+
+class DeviceError(Error):
+    """The GPU that is needed cannot be used, or memory ran out."""
+
+
+class SampleError(Error):
+    """A sample cannot be read or decoded. Its batch is lost, and the next one follows.
+
+    Attributes:
+        others: A ``SampleError`` for each further bad sample that was found in the batch.
+    """
+
+    others: Sequence["SampleError"] = ()
+
+    @classmethod
+    def _of(cls, failures: Iterable[tuple[int, str]], advice: str) -> "SampleError":
+        first, *others = (cls(reason, advice, sample=i) for i, reason in sorted(failures))
+        first.others = others
+        return first
+
+    def _name_sources(self, describe: Callable[[int], str]) -> None:
+        for error in (self, *self.others):
+            Error._name_sources(error, describe)
+
+    def _summary(self) -> str:
+        return f"{self.source or f'Sample {self.sample} of its batch'}: {self.reason}"
+
+    def _headline(self) -> list[str]:
+        lines = [self._summary(), *(f"  also:     {other._summary()}" for other in self.others[:3])]
+        if len(self.others) > 3:
+            lines.append(f"  also:     {len(self.others) - 3} more, listed in the error's `others`")
+        return lines
+
+
+class HeadraceWarning(UserWarning):
+    """Something works, but not the way that the program asked for."""
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, HeadraceWarning, stacklevel=_CallSite.here().depth)
+
+
+def _suggest(name: str, known: Iterable[str]) -> str | None:
+    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.7)
+    return f"Did you mean `{nearest[0]}`?" if nearest else None

@@ -1,0 +1,383 @@
+"""Pipelines: a graph of operators, and what runs it."""
+
+import contextvars
+import functools
+import inspect
+import os
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, Self, overload
+
+from headrace import _native, _rng
+from headrace._batch import Batch
+from headrace._enums import CPU_ONLY_DEVICE_ID, DALIDataType
+from headrace._graph import values
+from headrace._graph.arguments import parse_value
+from headrace._graph.nodes import DataNode, Node, as_data_node, recorded_nodes
+from headrace._operators.readers import Reader
+from headrace._plan.explain import explain
+from headrace._plan.planner import Plan
+from headrace._primitives.decode import MOST_PIXELS
+from headrace._runtime.build import build_plan
+from headrace._runtime.evaluate import DEVICE_FAILURES, device_error
+from headrace._runtime.executor import Counters, Executor
+from headrace.errors import ArgumentError, ArgumentTypeError, Error, _suggest
+from headrace.tensors import TensorListCPU, TensorListGPU
+
+__all__ = ["DataNode", "Pipeline", "pipeline_def"]
+
+# DALI's tuning knobs.
+_HINTS = {
+    "bytes_per_sample",
+    "concurrency",
+    "default_cuda_stream_priority",
+    "enable_memory_stats",
+    "exec_async",
+    "exec_dynamic",
+    "exec_pipelined",
+    "experimental_exec_dynamic",
+    "max_streams",
+    "py_callback_pickler",
+    "py_num_workers",
+    "py_start_method",
+    "set_affinity",
+    "stream_policy",
+}
+_NOT_YET = {"checkpoint", "enable_checkpointing", "enable_conditionals"}
+
+
+def _default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 8)
+
+
+def _queue_depth(value: Any) -> int:
+    """DALI takes a depth for each device, too."""
+    depths = list(value.values()) if isinstance(value, Mapping) else value
+    return max(values.list_of(values.bounded(1, 64))(depths), default=2)
+
+
+def _device_id(value: Any) -> int:
+    return CPU_ONLY_DEVICE_ID if value == CPU_ONLY_DEVICE_ID else values.bounded(0)(value)
+
+
+class Pipeline:
+    """Runs a graph of operators, a batch at a time and ahead of its consumer.
+
+    Args:
+        batch_size: The number of samples in a batch. An external source may give fewer.
+        num_threads: The threads for work on the CPU. By default one for each core, at most 8.
+        device_id: The GPU. By default the current one, or the CPU on a machine that has none.
+        seed: Fixes the sample order and every random choice, on any device.
+        prefetch_queue_depth: How many batches are prepared ahead.
+        output_dtype: The type that the outputs must have: one for all, or a list.
+        output_ndim: Likewise their rank.
+        output_layout: Likewise their layout.
+        max_image_pixels: An image that declares more is refused before it is decoded.
+        fuse: If False, each operator runs by itself. The results are the same, only slower.
+
+    DALI's tuning arguments, such as `exec_async`, are accepted and have no effect.
+    """
+
+    def __init__(
+        self,
+        batch_size: int | None = None,
+        num_threads: int | None = None,
+        device_id: int | None = None,
+        seed: int | None = None,
+        exec_pipelined: bool = True,
+        prefetch_queue_depth: int | Mapping[str, int] = 2,
+        exec_async: bool = True,
+        *,
+        output_dtype: Any = None,
+        output_ndim: Any = None,
+        output_layout: Any = None,
+        max_image_pixels: int = 2**27,
+        fuse: bool = True,
+        **hints: Any,
+    ) -> None:
+        for name, value in hints.items():
+            if name in _NOT_YET and value:
+                raise ArgumentError(f"Headrace does not have `{name}` yet.")
+            if name not in _HINTS | _NOT_YET:
+                raise ArgumentTypeError(
+                    f"Pipeline has no argument `{name}`.", _suggest(name, _PIPELINE_ARGUMENTS)
+                )
+
+        def optional(name: str, parse: values.Parser[Any], value: Any) -> Any:
+            return None if value is None else parse_value(name, parse, value)
+
+        self._batch_size: int | None = optional("batch_size", values.bounded(1), batch_size)
+        self._num_threads: int = (
+            optional("num_threads", values.bounded(1, 4096), num_threads) or _default_threads()
+        )
+        self._device_id: int | None = optional("device_id", _device_id, device_id)
+        chosen_seed: int | None = optional("seed", values.seed, seed)
+        self._seed = _rng.fresh_seed() if chosen_seed is None else chosen_seed
+        self._depth = parse_value("prefetch_queue_depth", _queue_depth, prefetch_queue_depth)
+        self._max_image_pixels = parse_value(
+            "max_image_pixels", values.bounded(1, MOST_PIXELS), max_image_pixels
+        )
+        self._fuse = parse_value("fuse", values.boolean, fuse)
+        self._declared = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
+        self._recorded: list[Node] = []
+        self._scopes: list[contextvars.Token[list[Node] | None]] = []
+        self._outputs: list[DataNode] = []
+        self._plan: Plan | None = None
+        self._gpu: _native.Gpu | None = None
+        self._executor: Executor | None = None
+        self._counters = Counters()
+        self._finalizer: Callable[[], object] = lambda: None
+        self._closed = False
+
+    @property
+    def max_batch_size(self) -> int:
+        if self._batch_size is None:
+            raise ArgumentTypeError(
+                "The pipeline has no batch_size.",
+                "Pass batch_size to Pipeline, to pipeline_def or to its function.",
+            )
+        return self._batch_size
+
+    @property
+    def batch_size(self) -> int:
+        return self.max_batch_size
+
+    @property
+    def num_threads(self) -> int:
+        return self._num_threads
+
+    @property
+    def device_id(self) -> int | None:
+        """The GPU in use once the pipeline is built, and otherwise the one that was asked for."""
+        return self._gpu.id if self._gpu else self._device_id
+
+    @property
+    def seed(self) -> int:
+        """The seed in use, also if none was given."""
+        return self._seed
+
+    @property
+    def prefetch_queue_depth(self) -> int:
+        return self._depth
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self._outputs)
+
+    def __enter__(self) -> Self:
+        """Operators that are called inside the block belong to this pipeline."""
+        self._scopes.append(recorded_nodes.set(self._recorded))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        recorded_nodes.reset(self._scopes.pop())
+
+    def set_outputs(self, *output_data_nodes: Any) -> None:
+        if self._plan:
+            raise Error("The pipeline is built, so its outputs cannot change.")
+        self._outputs = [
+            as_data_node(data, f"Output {i}") for i, data in enumerate(output_data_nodes)
+        ]
+
+    def build(self) -> None:
+        """Chooses the device, finds the files and plans. Whatever needs this calls it."""
+        if self._plan:
+            return
+        if not self._outputs:
+            raise ArgumentError(
+                "The pipeline has no outputs.",
+                "Return DataNodes from its function, or call set_outputs.",
+            )
+        for name, declared in self._declared.items():
+            if not isinstance(declared, list | tuple):
+                self._declared[name] = [declared] * self.num_outputs
+            elif len(declared) != self.num_outputs:
+                raise ArgumentError(
+                    f"`output_{name}` has {len(declared)} entries for {self.num_outputs} outputs."
+                )
+        self._plan, self._gpu = build_plan(
+            self._outputs,
+            self._recorded,
+            batch_size=self.max_batch_size,
+            device_id=self._device_id,
+            seed=self._seed,
+            max_image_pixels=self._max_image_pixels,
+            fuse=self._fuse,
+        )
+
+    def _built_plan(self) -> Plan:
+        self.build()
+        assert self._plan is not None
+        return self._plan
+
+    def _running(self) -> Executor:
+        if self._closed:
+            raise Error("The pipeline is closed.")
+        if self._executor is None:
+            plan = self._built_plan()
+            try:
+                self._executor = Executor(
+                    plan, self._gpu, self.max_batch_size, self._num_threads, self._depth
+                )
+            except DEVICE_FAILURES as failure:
+                raise device_error(failure) from None
+            self._counters = self._executor.counters
+            self._finalizer = weakref.finalize(self, self._executor.close)
+        return self._executor
+
+    def run(self, cuda_stream: object = None, /, **pipeline_inputs: Any) -> tuple[Any, ...]:
+        """Gives the next batch: a TensorListCPU or TensorListGPU for each output.
+
+        Keyword arguments feed the external sources of those names. The results are complete, so
+        `cuda_stream` has nothing to wait for. After an error, the next call gives the next batch.
+
+        Raises:
+            StopIteration: An external source has ended. `reset` starts its next epoch.
+        """
+        pipeline_inputs.pop("cuda_stream", None)
+        for name, data in pipeline_inputs.items():
+            self.feed_input(name, data)
+        batches = self._running().next_batch()
+        for index, batch in enumerate(batches):
+            self._check_output(index, batch)
+        return tuple(
+            TensorListGPU._wrap(batch) if batch.gpu else TensorListCPU._wrap(batch)
+            for batch in batches
+        )
+
+    def _check_output(self, index: int, batch: Batch) -> None:
+        for name, declared in self._declared.items():
+            wanted, found = declared[index], getattr(batch, name)
+            if wanted is not None and wanted is not DALIDataType.NO_TYPE and wanted != found:
+                raise ArgumentError(
+                    f"Output {index} has {name}={found}, but output_{name} declares {wanted}."
+                )
+
+    def feed_input(
+        self,
+        data_node: str | DataNode,
+        data: Any,
+        layout: str | None = None,
+        cuda_stream: object = None,
+        use_copy_kernel: bool = False,
+    ) -> None:
+        """Copies a batch into the queue of an external source that has no `source`."""
+        feeds = self._running().push_feeds
+        for feed in feeds:
+            if (
+                feed.node is data_node._node
+                if isinstance(data_node, DataNode)
+                else feed.node.name == data_node
+            ):
+                feed.put(data, layout, cuda_stream)
+                return
+        raise ArgumentError(
+            f"The pipeline has no input {data_node!r}. Its inputs are "
+            f"{[feed.node.name for feed in feeds]}.",
+            "An input is an external_source that has no `source` and that the outputs depend on.",
+        )
+
+    def reset(self) -> None:
+        """After a StopIteration, starts the external sources' next epoch. Readers never stop."""
+        if self._executor:
+            self._executor.reset()
+
+    def reader_meta(self, name: str | None = None) -> dict[str, Any]:
+        """The size and sharding of the reader of that name, or of all readers by name."""
+        readers = {
+            node.name or DataNode(node, 0).name: operator.meta()
+            for node, operator in self._built_plan().operators.items()
+            if isinstance(operator, Reader)
+        }
+        if name is not None and name not in readers:
+            raise ArgumentError(
+                f"The pipeline has no reader named {name!r}. Its readers are {list(readers)}.",
+                f"Pass name={name!r} to the reader.",
+            )
+        return readers if name is None else readers[name]
+
+    def epoch_size(self, name: str | None = None) -> Any:
+        """The number of samples in all shards, padding included: for one reader, or all by name."""
+        if name is not None:
+            return self.reader_meta(name)["epoch_size_padded"]
+        return {reader: meta["epoch_size_padded"] for reader, meta in self.reader_meta().items()}
+
+    def _device_name(self) -> str:
+        self.build()
+        return f"GPU {self._gpu.id} ({self._gpu.name})" if self._gpu else "CPU"
+
+    def explain(self) -> str:
+        """The plan as text: what runs where, what is fused, and what was pruned."""
+        resources = f"{self._device_name()}, {self._num_threads} threads"
+        return explain(self._built_plan(), f"Batches of {self.max_batch_size} on {resources}")
+
+    def stats(self) -> dict[str, Any]:
+        """Counts for the batches that `run` has returned.
+
+        The keys are `device`, `batches`, `samples`, `decoded` (images by "gpu" and "cpu") and
+        `cpu_fallbacks` (the images that a GPU decoder left to the CPU, by reason).
+        """
+
+        def group(name: str) -> dict[str, int]:
+            return {key: count for (kind, key), count in self._counters.items() if kind == name}
+
+        return {
+            "device": self._device_name(),
+            "batches": 0,
+            "samples": 0,
+            **group("delivered"),
+            "decoded": {"gpu": 0, "cpu": 0, **group("decoded")},
+            "cpu_fallbacks": group("cpu_fallbacks"),
+        }
+
+    def close(self) -> None:
+        """Stops the threads and returns the memory, as dropping the pipeline does.
+
+        Batches that you still hold stay valid.
+        """
+        self._closed, self._executor = True, None
+        self._finalizer()
+
+
+_PIPELINE_ARGUMENTS = (
+    (inspect.signature(Pipeline).parameters.keys() - {"hints"}) | _HINTS | _NOT_YET
+)
+
+_GraphFunction = Callable[..., Any]
+_Factory = Callable[..., Pipeline]
+
+
+@overload
+def pipeline_def(fn: _GraphFunction, **pipeline_kwargs: Any) -> _Factory: ...
+@overload
+def pipeline_def(
+    fn: None = None, **pipeline_kwargs: Any
+) -> Callable[[_GraphFunction], _Factory]: ...
+def pipeline_def(fn: _GraphFunction | None = None, **pipeline_kwargs: Any) -> Any:
+    """Turns a function that returns DataNodes into one that returns a Pipeline.
+
+    Pipeline's arguments go to the decorator or to the call; the call wins. One that the function
+    itself has as a parameter goes to both.
+    """
+    if fn is None:
+        return functools.partial(pipeline_def, **pipeline_kwargs)
+    parameters = inspect.signature(fn).parameters
+
+    @functools.wraps(fn)
+    def create(*args: Any, **kwargs: Any) -> Pipeline:
+        for_pipeline = {
+            name: value for name, value in kwargs.items() if name in _PIPELINE_ARGUMENTS
+        }
+        for_function = {
+            name: value
+            for name, value in kwargs.items()
+            if name in parameters or name not in for_pipeline
+        }
+        with Pipeline(**{**pipeline_kwargs, **for_pipeline}) as pipeline:
+            outputs = fn(*args, **for_function)
+            if outputs is not None:
+                pipeline.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
+        return pipeline
+
+    return create

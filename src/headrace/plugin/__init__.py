@@ -1,0 +1,1 @@
+"""Iterators for the frameworks. Importing one of them imports its framework."""

@@ -1,0 +1,101 @@
+"""How many batches an iterator's epoch has, and how much of its last one counts."""
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from headrace._operators.sample_order import shard_start
+
+
+class LastBatchPolicy(enum.Enum):
+    """What to do when an epoch does not end with a whole batch."""
+
+    FILL = 0
+    """Fill it, with padding or with samples of the next epoch."""
+    DROP = 1
+    """Leave it out."""
+    PARTIAL = 2
+    """Give a shorter batch."""
+
+
+@dataclass(frozen=True)
+class Epoch:
+    batches: int  # that the user gets
+    skipped: int  # that are then run and dropped, to bring the reader to its next epoch
+    size: int  # as DALI's iterators report it
+
+
+def _ceil(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@dataclass(frozen=True)
+class ReaderEpochs:
+    """Epochs of a named reader. All ranks get as many batches, whichever shards they read."""
+
+    metas: Sequence[Mapping[str, int]]  # one for each pipeline
+    batch_size: int
+    policy: LastBatchPolicy
+
+    def _samples(self, first_shard: int, first_epoch: int, epochs: int) -> int:
+        size, shards = self.metas[0]["epoch_size"], self.metas[0]["number_of_shards"]
+        if self.metas[0]["stick_to_shard"]:
+            return epochs * (
+                shard_start(size, shards, first_shard + 1) - shard_start(size, shards, first_shard)
+            )
+        first = first_shard + first_epoch
+        return shard_start(size, shards, first + epochs) - shard_start(size, shards, first)
+
+    def epoch(self, number: int, batches_before: int) -> Epoch:
+        meta, batch = self.metas[0], self.batch_size
+        size, shards, padded = meta["epoch_size"], meta["number_of_shards"], meta["pad_last_batch"]
+        smallest, largest = size // shards, _ceil(size, shards)
+        if self.policy is LastBatchPolicy.DROP:
+            return Epoch(
+                smallest // batch,
+                _ceil(largest if padded else smallest, batch) - smallest // batch,
+                smallest,
+            )
+        batches = _ceil(largest, batch)
+        if padded:
+            return Epoch(batches, 0, largest)
+        if self.policy is LastBatchPolicy.FILL:
+            # What earlier epochs took from this one is not served again.
+            due = max(self._samples(shard, 0, number + 1) for shard in range(shards))
+            batches = max(_ceil(due, batch) - batches_before, 1)
+        return Epoch(batches, 0, batches * batch)
+
+    def real_samples(self, number: int, batch_index: int) -> list[int | None]:
+        """For each pipeline, how many samples from this batch on belong to the epoch."""
+        return [
+            max(self._samples(meta["shard_id"], number, 1) - batch_index * self.batch_size, 0)
+            for meta in self.metas
+        ]
+
+
+@dataclass(frozen=True)
+class CountedEpochs:
+    """Epochs of a given number of samples, over all pipelines together."""
+
+    size: int
+    pipelines: int
+    batch_size: int
+    policy: LastBatchPolicy
+    padded: bool
+
+    def epoch(self, number: int, batches_before: int) -> Epoch:
+        step = self.pipelines * self.batch_size
+        batches = _ceil(self.size, step)
+        if self.policy is LastBatchPolicy.DROP:
+            return Epoch(self.size // step, batches - self.size // step, self.size)
+        if self.policy is LastBatchPolicy.FILL and not self.padded:
+            batches = _ceil(self.size - batches_before * step % self.size, step)
+        return Epoch(batches, 0, self.size)
+
+    def real_samples(self, number: int, batch_index: int) -> list[int | None]:
+        """None for a pipeline whose whole batch lies beyond the epoch."""
+        left = (
+            self.size - (batch_index * self.pipelines + i) * self.batch_size
+            for i in range(self.pipelines)
+        )
+        return [count if count > 0 else None for count in left]

@@ -1,0 +1,349 @@
+"""Tensors and batches of them, as pipelines give and take them.
+
+A result is complete when you get it, and stays unchanged for as long as anything refers to it.
+"""
+
+import ctypes
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from headrace import _native
+from headrace._batch import Array, Batch, Origins, Workspace
+from headrace._cuda.device import open_gpu
+from headrace._enums import NUMPY_TYPES, DALIDataType
+from headrace._primitives import gather
+from headrace.errors import ArgumentError, ArgumentTypeError
+
+__all__ = ["TensorCPU", "TensorGPU", "TensorListCPU", "TensorListGPU"]
+
+
+@dataclass(frozen=True)
+class _Picked:
+    """The origins of samples that were taken from other batches."""
+
+    samples: Sequence[tuple[Origins | None, int]]
+
+    def source_info(self, sample: int) -> str:
+        origins, index = self.samples[sample]
+        return origins.source_info(index) if origins else ""
+
+    def describe(self, sample: int) -> str:
+        origins, index = self.samples[sample]
+        return origins.describe(index) if origins else f"sample {sample}"
+
+
+def _origins_of(samples: Sequence[object]) -> Origins | None:
+    picked = [(s._batch.origins if isinstance(s, _Tensor) else None, 0) for s in samples]
+    return _Picked(picked) if any(origins for origins, _ in picked) else None
+
+
+def _stream_handle(stream: Any) -> int:
+    """Takes a number, or a stream of ctypes, CuPy or PyTorch."""
+    for attribute in ("cuda_stream", "ptr", "value"):
+        stream = getattr(stream, attribute, stream)
+    return int(stream or 0)
+
+
+def _workspace_for(data: object, on_gpu: bool) -> Workspace:
+    if gather.is_on_gpu(data) != on_gpu:
+        where = "CPU" if on_gpu else "GPU"
+        raise ArgumentTypeError(
+            f"The data is on the {where}.", f"Use Tensor{where} or TensorList{where}."
+        )
+    if not on_gpu:
+        return Workspace.standalone(None)
+    device = (
+        data.__dlpack_device__()[1] if hasattr(data, "__dlpack_device__") else _native.current_gpu()
+    )
+    return Workspace.standalone(open_gpu(device)).at(_native.Memory.DEVICE)
+
+
+class _Data:
+    _batch: Batch
+    _on_gpu = False
+
+    @classmethod
+    def _wrap(cls, batch: Batch) -> Self:
+        self = cls.__new__(cls)
+        self._batch = batch
+        return self
+
+    def _dense_shape(self) -> list[int]:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> DALIDataType:
+        return self._batch.dtype
+
+    def ndim(self) -> int:
+        """The rank of a sample."""
+        return self._batch.ndim
+
+    def layout(self) -> str:
+        """The names of a sample's axes, such as ``"HWC"``; empty if they have none."""
+        return self._batch.layout
+
+    def set_layout(self, layout: str | None) -> None:
+        self._batch = self._batch.with_layout(layout or "")
+
+    def reinterpret(self, dtype: DALIDataType) -> None:
+        """Reads the same bytes as another type of the same size."""
+        if NUMPY_TYPES[dtype].itemsize != self._batch.itemsize:
+            raise ArgumentError(f"{self.dtype.name} and {dtype.name} differ in size.")
+        self._batch = replace(self._batch, dtype=dtype)
+
+    def data_ptr(self) -> int:
+        if isinstance(self._batch.owner, _native.Buffer):
+            self._batch.owner.mark_shared()
+        return self._batch.address
+
+    def copy_to_external(
+        self,
+        ptr: int | ctypes.c_void_p,
+        cuda_stream: Any = None,
+        non_blocking: bool = False,
+        use_copy_kernel: bool = False,
+    ) -> None:
+        """Copies the bytes to an address, after the work queued on `cuda_stream`, and waits."""
+        batch = self._batch
+        workspace = Workspace.standalone(batch.gpu)
+        if batch.gpu:
+            workspace.lane.follow(_stream_handle(cuda_stream))
+        workspace.copy(
+            int(getattr(ptr, "value", ptr)), batch.address, batch.nbytes, bool(batch.gpu)
+        )
+
+    def _on_host(self) -> Batch:
+        return Workspace.standalone(self._batch.gpu).bring(self._batch)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (2, self._batch.gpu.id) if self._batch.gpu else (1, 0)
+
+    def __dlpack__(
+        self,
+        stream: object = None,
+        *,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """The data is complete, so no stream has to wait for it."""
+        shape, batch = self._dense_shape(), self._batch
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError(
+                "DLPack does not move a Headrace tensor between devices. Use as_cpu()."
+            )
+        if copy:
+            memory = _native.Memory.DEVICE if batch.gpu else _native.Memory.HOST
+            batch = Workspace.standalone(batch.gpu).at(memory).clone(batch)
+        if isinstance(batch.owner, _native.Buffer):
+            batch.owner.mark_shared()
+        return batch.export(shape).__dlpack__(max_version=max_version)
+
+    def _repr_start(self) -> str:
+        return f"{type(self).__name__}(dtype={self.dtype.name}, layout={self.layout()!r}"
+
+    def _interface(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "shape": tuple(self._dense_shape()),
+            "typestr": NUMPY_TYPES[self.dtype].str,
+            "data": (self.data_ptr(), False),
+            "strides": None,
+        }
+
+
+class _OnCpu(_Data):
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return self._interface()
+
+    def as_cpu(self) -> Self:
+        return self
+
+
+class _OnGpu(_Data):
+    _on_gpu = True
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {**self._interface(), "stream": None}
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        raise ArgumentTypeError(
+            "NumPy cannot read GPU memory.", "Call .as_cpu() on the tensor first."
+        )
+
+    @property
+    def stream(self) -> None:
+        """No stream has work pending on the data."""
+
+    def device_id(self) -> int:
+        return self.__dlpack_device__()[1]
+
+
+class _Tensor(_Data):
+    def __init__(self, data: Any, layout: str | None = None) -> None:
+        """Shares a contiguous host array, and copies any other."""
+        if self._on_gpu:
+            batch = gather.gather_samples(_workspace_for(data, True), [data])
+        else:
+            batch = Batch.of_dense(gather.host_array(data)[None])
+        self._batch = batch.with_layout(layout or "")
+
+    def shape(self) -> list[int]:
+        return list(self._batch.shapes[0].tolist())
+
+    def _dense_shape(self) -> list[int]:
+        return self.shape()
+
+    def source_info(self) -> str:
+        """Where the sample came from, such as its file's name; empty if that is not known."""
+        return self._batch.origins.source_info(0) if self._batch.origins else ""
+
+    def get_property(self, name: str) -> str | None:
+        return {"layout": self.layout, "source_info": self.source_info}.get(name, lambda: None)()
+
+    def squeeze(self, dim: int | None = None) -> bool:
+        """Drops one axis of extent 1, or all of them. Tells whether any was dropped."""
+        shape, layout = self.shape(), self.layout()
+        candidates = range(len(shape)) if dim is None else [range(len(shape))[dim]]
+        kept = [axis for axis, size in enumerate(shape) if size != 1 or axis not in candidates]
+        layout = layout and "".join(layout[axis] for axis in kept)
+        self._batch = replace(self._batch, shapes=self._batch.shapes[:, kept], layout=layout)
+        return len(kept) < len(shape)
+
+    def __repr__(self) -> str:
+        return f"{self._repr_start()}, shape={self.shape()})"
+
+
+class TensorCPU(_OnCpu, _Tensor):
+    """One sample in host memory. NumPy and the frameworks read it without a copy."""
+
+
+class TensorGPU(_OnGpu, _Tensor):
+    """One sample in GPU memory. CuPy and the frameworks read it without a copy."""
+
+    def as_cpu(self) -> TensorCPU:
+        return TensorCPU._wrap(self._on_host())
+
+
+_T = TypeVar("_T", bound=_Tensor)
+
+
+class _TensorList(_Data, Generic[_T]):
+    _tensor: type[_T]
+
+    def __init__(self, data: Any, layout: str | None = None) -> None:
+        """Copies a list of samples, or an array whose first axis counts them."""
+        if isinstance(data, _TensorList):
+            data = list(data)
+        if not isinstance(data, list | tuple):
+            workspace = _workspace_for(data, self._on_gpu)
+            batch = workspace.clone(
+                gather.view_dense(gather.borrow(workspace, data), workspace.gpu)
+            )
+        elif data:
+            batch = gather.gather_samples(
+                _workspace_for(data[0], self._on_gpu), data, _origins_of(data)
+            )
+            if layout is None and isinstance(data[0], _Tensor):
+                layout = data[0].layout()
+        else:
+            raise ArgumentError("A tensor list needs at least one sample.")
+        self._batch = batch.with_layout(layout or "")
+
+    @classmethod
+    def from_dlpack_list(cls, tensors: Sequence[Any], layout: str | None = None) -> Self:
+        return cls(list(tensors), layout)
+
+    @classmethod
+    def broadcast(cls, tensor: Any, num_samples: int) -> Self:
+        return cls([tensor] * num_samples)
+
+    def reset(self) -> None:
+        """Lets go of the samples."""
+        self._batch = replace(self._batch, owner=None, address=0, shapes=self._batch.shapes[:0])
+
+    def __len__(self) -> int:
+        return len(self._batch)
+
+    def __getitem__(self, index: int) -> _T:
+        batch = self._batch
+        if not -len(batch) <= operator.index(index) < len(batch):
+            raise IndexError(f"The batch has {len(batch)} samples, so there is no sample {index}.")
+        index %= len(batch)
+        origins = _Picked([(batch.origins, index)]) if batch.origins else None
+        address, shapes = int(batch.addresses[index]), batch.shapes[index : index + 1]
+        return self._tensor._wrap(replace(batch, address=address, shapes=shapes, origins=origins))
+
+    def __iter__(self) -> Iterator[_T]:
+        return (self[index] for index in range(len(self)))
+
+    def shape(self) -> list[tuple[int, ...]]:
+        return [tuple(shape) for shape in self._batch.shapes.tolist()]
+
+    def is_dense_tensor(self) -> bool:
+        return self._batch.first_odd_sample() is None
+
+    def _dense_shape(self, what: str = "The batch") -> list[int]:
+        batch = self._batch
+        if (odd := batch.first_odd_sample()) is not None:
+            first, other = (f"{batch.describe(i)} is {self.shape()[i]}" for i in (0, odd))
+            raise ArgumentError(
+                f"{what} cannot be one tensor, since its samples differ in shape: {first} and "
+                f"{other}.",
+                "Give them one shape with fn.resize, or with fn.crop, which can also pad. "
+                "Or take the samples one by one from pipe.run().",
+            )
+        return [len(batch), *(batch.shapes[0].tolist() if len(batch) else [0] * batch.ndim)]
+
+    def _as_one(self, shape: Sequence[int], layout: str) -> _T:
+        shapes = np.array([shape], np.int64)
+        return self._tensor._wrap(replace(self._batch, shapes=shapes, layout=layout, origins=None))
+
+    def as_tensor(self) -> _T:
+        """The batch as one tensor, without a copy. The samples must have one shape."""
+        return self._as_one(self._dense_shape(), self.layout() and "N" + self.layout())
+
+    def as_reshaped_tensor(self, shape: Sequence[int]) -> _T:
+        if math.prod(shape) != (count := self._batch.counts.sum()) or min(shape, default=0) < 0:
+            raise ArgumentError(
+                f"The batch's {count} elements do not make the shape {tuple(shape)}."
+            )
+        return self._as_one(shape, "")
+
+    def __repr__(self) -> str:
+        shapes = str(self.shape()[:4])[:-1] + (", ...]" if len(self) > 4 else "]")
+        return f"{self._repr_start()}, num_samples={len(self)}, shape={shapes})"
+
+
+class TensorListCPU(_OnCpu, _TensorList[TensorCPU]):
+    """A batch in host memory. Its samples have one type and rank, and may differ in shape."""
+
+    _tensor = TensorCPU
+
+    def at(self, index: int) -> Array:
+        """A sample as a NumPy array, without a copy."""
+        return self[index]._batch.sample(0)
+
+    def as_array(self) -> Array:
+        """The batch as one NumPy array, without a copy. The samples must have one shape."""
+        return np.asarray(self._batch.export(self._dense_shape()))
+
+
+class TensorListGPU(_OnGpu, _TensorList[TensorGPU]):
+    """A batch in GPU memory. Its samples have one type and rank, and may differ in shape."""
+
+    _tensor = TensorGPU
+
+    def at(self, index: int) -> TensorGPU:
+        return self[index]
+
+    def as_cpu(self) -> TensorListCPU:
+        return TensorListCPU._wrap(self._on_host())

@@ -1,0 +1,66 @@
+"""Data types, colour spaces, filters and layouts, under DALI's names."""
+
+from typing import Any as _Any
+
+import numpy as np
+
+from headrace._batch import data_type_of as _data_type_of
+from headrace._enums import CPU_ONLY_DEVICE_ID as CPU_ONLY_DEVICE_ID
+from headrace._enums import NUMPY_TYPES as _NUMPY_TYPES
+from headrace._enums import DALIDataType as DALIDataType
+from headrace._enums import DALIImageType as DALIImageType
+from headrace._enums import DALIInterpType as DALIInterpType
+from headrace._runtime.feeds import BatchInfo as BatchInfo
+from headrace._runtime.feeds import SampleInfo as SampleInfo
+
+NO_TYPE = DALIDataType.NO_TYPE
+UINT8 = DALIDataType.UINT8
+UINT16 = DALIDataType.UINT16
+UINT32 = DALIDataType.UINT32
+UINT64 = DALIDataType.UINT64
+INT8 = DALIDataType.INT8
+INT16 = DALIDataType.INT16
+INT32 = DALIDataType.INT32
+INT64 = DALIDataType.INT64
+FLOAT16 = DALIDataType.FLOAT16
+FLOAT = DALIDataType.FLOAT
+FLOAT64 = DALIDataType.FLOAT64
+BOOL = DALIDataType.BOOL
+STRING = DALIDataType.STRING
+FEATURE = DALIDataType.FEATURE
+IMAGE_TYPE = DALIDataType.IMAGE_TYPE
+DATA_TYPE = DALIDataType.DATA_TYPE
+INTERP_TYPE = DALIDataType.INTERP_TYPE
+TENSOR_LAYOUT = DALIDataType.TENSOR_LAYOUT
+PYTHON_OBJECT = DALIDataType.PYTHON_OBJECT
+
+RGB = DALIImageType.RGB
+BGR = DALIImageType.BGR
+GRAY = DALIImageType.GRAY
+YCbCr = DALIImageType.YCbCr
+ANY_DATA = DALIImageType.ANY_DATA
+
+INTERP_NN = DALIInterpType.INTERP_NN
+INTERP_LINEAR = DALIInterpType.INTERP_LINEAR
+INTERP_CUBIC = DALIInterpType.INTERP_CUBIC
+INTERP_LANCZOS3 = DALIInterpType.INTERP_LANCZOS3
+INTERP_TRIANGULAR = DALIInterpType.INTERP_TRIANGULAR
+INTERP_GAUSSIAN = DALIInterpType.INTERP_GAUSSIAN
+
+NHWC = "HWC"
+NCHW = "CHW"
+NFHWC = "FHWC"
+NFCHW = "FCHW"
+SAME = ""
+
+
+def to_numpy_type(dali_type: DALIDataType) -> type[np.generic]:
+    numpy_type: type[np.generic] = _NUMPY_TYPES[dali_type].type
+    return numpy_type
+
+
+def to_dali_type(framework_type: _Any) -> DALIDataType:
+    """Takes a type of NumPy or PyTorch, or its name."""
+    if str(framework_type).startswith("torch."):
+        framework_type = str(framework_type).removeprefix("torch.")
+    return _data_type_of(np.dtype(framework_type))
