@@ -1,0 +1,42 @@
+import os
+
+import pytest
+
+from headrace import _native
+
+
+def pytest_runtest_setup(item):
+    needs_real = item.get_closest_marker("real_gpu")
+    if not (needs_real or item.get_closest_marker("gpu")):
+        return
+    problem = _native.gpu_problem()
+    if not problem and needs_real and _native.Gpu(0).name == "Emulator":
+        problem = "the GPU is emulated"
+    if problem and os.environ.get("HEADRACE_REQUIRE_GPU") == "1":
+        pytest.fail(f"HEADRACE_REQUIRE_GPU is set, but {problem}")
+    if problem:
+        pytest.skip(problem)
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _no_forced_device(monkeypatch):
+    monkeypatch.delenv("HEADRACE_DEVICE", raising=False)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Ten JPEG files of different sizes, in three class folders."""
+    from helpers import encode, picture
+
+    root = tmp_path_factory.mktemp("photos")
+    for i in range(10):
+        folder = root / "abc"[i * 3 // 10]
+        folder.mkdir(exist_ok=True)
+        image = picture(40 + 7 * i, 100 - 5 * i, seed=i)
+        (folder / f"{i}.jpg").write_bytes(encode(image, subsampling=i % 3))
+    return root

@@ -1,0 +1,130 @@
+// Enough of CUDA C++ to compile the kernels for the host. A block's threads are fibers that take
+// turns from one barrier to the next, and blocks run one after another.
+#pragma once
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <map>
+#include <string>
+#include <utility>
+
+#define __shared__ static
+
+#define HR_KERNEL(name, threads, Params)                                                \
+  void name(const Params& params);                                                      \
+  const bool name##_registered = emulator::add_kernel(                                  \
+      #name, threads, [](void* params) { name(*static_cast<const Params*>(params)); }); \
+  void name(const Params& params)
+
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+inline struct {
+  unsigned x;
+} threadIdx, blockIdx;
+
+namespace emulator {
+
+struct Kernel {
+  unsigned threads;
+  void (*body)(void*);
+};
+
+inline std::map<std::string, Kernel>& kernels() {
+  static std::map<std::string, Kernel> all;
+  return all;
+}
+
+inline bool add_kernel(const char* name, unsigned threads, void (*body)(void*)) {
+  return kernels().emplace(name, Kernel{threads, body}).second;
+}
+
+constexpr unsigned kMostThreads = 1024;
+
+struct Fiber {
+  ucontext_t context;
+  bool finished;
+  unsigned exchanges;
+  alignas(64) char stack[32 << 10];
+};
+
+inline Fiber fibers[kMostThreads];
+inline ucontext_t scheduler;
+inline unsigned block_size;
+inline std::function<void()> block_body;
+
+inline void yield() { swapcontext(&fibers[threadIdx.x].context, &scheduler); }
+
+inline void serve_blocks() {
+  while (true) {
+    block_body();
+    fibers[threadIdx.x].finished = true;
+    yield();
+  }
+}
+
+// Odd blocks run their threads backwards, which shows many a missing barrier.
+inline void run(const Kernel& kernel, unsigned blocks, void* params) {
+  block_size = kernel.threads;
+  block_body = [&] { kernel.body(params); };
+  for (unsigned i = 0; i < block_size; ++i) {
+    getcontext(&fibers[i].context);
+    fibers[i].context.uc_stack = {fibers[i].stack, 0, sizeof(fibers[i].stack)};
+    makecontext(&fibers[i].context, serve_blocks, 0);
+  }
+  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
+    for (unsigned i = 0; i < block_size; ++i) fibers[i].finished = fibers[i].exchanges = 0;
+    for (bool waiting = true; std::exchange(waiting, false);) {
+      for (unsigned i = 0; i < block_size; ++i) {
+        threadIdx.x = blockIdx.x % 2 ? block_size - 1 - i : i;
+        Fiber& fiber = fibers[threadIdx.x];
+        if (!fiber.finished) swapcontext(&scheduler, &fiber.context);
+        waiting |= !fiber.finished;
+      }
+    }
+  }
+}
+
+// Gives every thread's value. All threads of the block must take part.
+inline const uint64_t* exchange(uint64_t value) {
+  static uint64_t values[2][kMostThreads];
+
+  uint64_t* current = values[fibers[threadIdx.x].exchanges++ % 2];
+  current[threadIdx.x] = value;
+  yield();
+  return current;
+}
+
+}  // namespace emulator
+
+inline void __syncthreads() { emulator::yield(); }
+
+template <class T>
+T __shfl_up_sync(unsigned, T value, unsigned distance) {
+  const uint64_t* values = emulator::exchange(value);
+  return threadIdx.x % 32 >= distance ? T(values[threadIdx.x - distance]) : value;
+}
+
+inline int __syncthreads_or(int value) {
+  const uint64_t* values = emulator::exchange(value);
+  return std::any_of(values, values + emulator::block_size, [](uint64_t v) { return v != 0; });
+}
+
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+  return (uint64_t(high) << 32 | low) << shift % 32 >> 32;
+}
+
+inline int __popc(unsigned value) { return __builtin_popcount(value); }
+inline int __ffs(unsigned value) { return __builtin_ffs(value); }
+inline unsigned atomicAdd(unsigned* at, unsigned value) { return std::exchange(*at, *at + value); }
+inline void atomicMin(unsigned* at, unsigned value) { *at = std::min(*at, value); }

@@ -1,0 +1,111 @@
+"""Inputs that the tests make, and a short way to run a graph on them."""
+
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+import headrace
+
+ROOT = Path(__file__).parent.parent
+
+
+def picture(height, width, channels=3, seed=0, noise=12):
+    """Gradients, edges and noise, so that every part of a codec or a filter has work to do."""
+    rng = np.random.default_rng(seed)
+    y, x = np.mgrid[:height, :width][..., None]
+    a, b, phase = rng.uniform(0.02, 0.3, (3, channels))
+    waves = 80 * np.sin(a * y + 20 * phase) * np.cos(b * x)
+    squares = 45 * ((y // 11 + x // 13 + np.arange(channels)) % 3 - 1)
+    return np.clip(128 + waves + squares + rng.normal(0, noise, waves.shape), 0, 255).astype(
+        np.uint8
+    )
+
+
+def encode(image, format="JPEG", orientation=None, **options):
+    if isinstance(image, np.ndarray):
+        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+    if orientation:
+        options["exif"] = Image.Exif()
+        options["exif"][274] = orientation
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def pillow_decode(data, mode="RGB"):
+    return np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert(mode))
+
+
+def decoder_device(device):
+    return "mixed" if device == "gpu" else "cpu"
+
+
+def samples(tensor_list):
+    host = tensor_list.as_cpu()
+    return [np.array(host[i]) for i in range(len(host))]
+
+
+def build(graph, *batches, layout=None, device="cpu", library=headrace, batch_size=None, **options):
+    """A pipeline that gives `graph` one node for each batch. The first is put on `device`."""
+    options = {"num_threads": 2, "device_id": None, "seed": 1, "prefetch_queue_depth": 1, **options}
+    pipe = library.Pipeline(batch_size=batch_size or len(batches[0]), **options)
+    with pipe:
+        nodes = []
+        for batch in batches:
+            arrays = [
+                np.frombuffer(s, np.uint8) if isinstance(s, bytes) else np.asarray(s) for s in batch
+            ]
+            nodes.append(
+                library.fn.external_source([arrays], cycle=True, layout=None if nodes else layout)
+            )
+        if device == "gpu":
+            nodes[0] = nodes[0].gpu()
+        outputs = graph(*nodes)
+        pipe.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
+    return pipe
+
+
+def run(graph, *batches, **options):
+    """The samples of the graph's first output."""
+    return samples(build(graph, *batches, **options).run()[0])
+
+
+def decode(files, device, **arguments):
+    return run(
+        lambda x: headrace.fn.decoders.image(x, device=decoder_device(device), **arguments), files
+    )
+
+
+def assert_same(actual, expected, tolerance=0):
+    assert len(actual) == len(expected)
+    for index, (a, b) in enumerate(zip(actual, expected, strict=True)):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype), f"sample {index}"
+        if tolerance:
+            np.testing.assert_allclose(
+                a.astype(float), b.astype(float), rtol=0, atol=tolerance, err_msg=f"sample {index}"
+            )
+        else:
+            np.testing.assert_array_equal(a, b, err_msg=f"sample {index}")
+
+
+def shell(*command, cwd=ROOT, **environment):
+    """Runs a command that must succeed, and gives its output."""
+    result = subprocess.run(
+        [str(word) for word in command],
+        cwd=cwd,
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout[-6000:]
+    return result.stdout
+
+
+def python(code, **environment):
+    return shell(sys.executable, "-c", code, cwd=ROOT / "tests", **environment)

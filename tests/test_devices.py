@@ -1,0 +1,120 @@
+"""Choosing the device, and the kernels' compilation."""
+
+import ctypes
+import sys
+
+import pytest
+from helpers import build, samples
+
+from headrace import _native, fn, types
+from headrace._cuda import compiler, device
+from headrace.errors import ArgumentError, DeviceError, HeadraceWarning
+from headrace.tensors import TensorListCPU
+
+
+def on_gpu(**options):
+    return build(lambda: fn.random.uniform(device="gpu"), batch_size=2, **options)
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(_native, "gpu_count", lambda: 0)
+    monkeypatch.setattr(_native, "gpu_problem", lambda: "no NVIDIA driver is installed")
+
+
+@pytest.mark.usefixtures("no_gpu")
+def test_without_a_gpu_it_runs_on_the_cpu_with_one_warning():
+    pipe = on_gpu()
+    with pytest.warns(
+        HeadraceWarning, match="no NVIDIA driver is installed. It runs on the CPU"
+    ) as warned:
+        outputs = [pipe.run()[0] for _ in range(3)]
+    assert [warning.filename for warning in warned] == [__file__]
+    assert isinstance(outputs[0], TensorListCPU)
+    assert pipe.stats()["device"] == "CPU"
+
+
+@pytest.mark.usefixtures("no_gpu")
+def test_a_device_id_is_never_ignored():
+    with pytest.raises(
+        DeviceError,
+        match=r"(?s)device_id=0 asks for a GPU, but no NVIDIA driver.*HEADRACE_DEVICE=cpu",
+    ):
+        on_gpu(device_id=0).build()
+
+
+def test_the_cpu_can_be_forced(monkeypatch):
+    assert isinstance(on_gpu(device_id=types.CPU_ONLY_DEVICE_ID).run()[0], TensorListCPU)
+    monkeypatch.setenv("HEADRACE_DEVICE", "cpu")
+    assert isinstance(on_gpu(device_id=5).run()[0], TensorListCPU)
+    monkeypatch.setenv("HEADRACE_DEVICE", "tpu")
+    with pytest.raises(ArgumentError, match="HEADRACE_DEVICE is 'tpu'"):
+        on_gpu().build()
+
+
+@pytest.mark.gpu
+def test_a_gpu_that_does_not_exist():
+    with pytest.raises(
+        DeviceError,
+        match=r"(?s)device_id=99 does not exist: this process sees only GPU.*nvidia-smi -L",
+    ):
+        on_gpu(device_id=99).build()
+
+
+@pytest.mark.gpu
+def test_a_gpu_without_the_extra(monkeypatch):
+    monkeypatch.setattr(device, "_opened", {})
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    with pytest.raises(DeviceError, match=r'pip install "headrace\[cu1[23]\]"'):
+        on_gpu().build()
+
+
+@pytest.mark.gpu
+def test_the_current_gpu_is_taken_and_left_current():
+    driver, context, last = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), _native.gpu_count() - 1
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), last) == 0
+    assert driver.cuCtxPushCurrent_v2(context) == 0
+    try:
+        current, first = on_gpu(), on_gpu(device_id=0)
+        a, b = current.run()[0], first.run()[0]
+        assert (current.device_id, a.device_id(), b.device_id()) == (last, last, 0)
+        assert samples(a) == samples(b)
+        assert _native.current_gpu() == last
+    finally:
+        driver.cuCtxPopCurrent_v2(ctypes.byref(context))
+
+
+@pytest.mark.gpu
+def test_a_full_gpu_is_an_error_that_leaves_it_usable():
+    with pytest.raises(
+        DeviceError, match=r"(?s)no room for \d+ MiB in GPU memory.*Lower batch_size"
+    ):
+        build(lambda: fn.random.uniform(shape=[2**20, 2**18], device="gpu"), batch_size=1).run()
+    assert len(on_gpu().run()[0]) == 2
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 86, 90, 100, 120])
+def test_every_kernel_compiles(architecture):
+    sources = sorted(compiler.KERNELS.glob("*.cu"))
+    assert sources
+    for source in sources:
+        assert compiler.compile_module(source, architecture).startswith(b"\x7fELF")
+
+
+def test_the_kernel_cache_is_used_and_mends_itself(tmp_path, monkeypatch):
+    compiled = []
+    monkeypatch.setenv("HEADRACE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(
+        compiler,
+        "compile_module",
+        lambda source, _: compiled.append(source) or source.name.encode(),
+    )
+    modules = compiler.modules_for(90)
+    assert compiler.modules_for(90) == modules
+    assert len(compiled) == len(modules)
+    entry = next(tmp_path.rglob("*.sm_90"))
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert compiler.modules_for(90) == modules
+    assert len(compiled) == len(modules) + 1
+    monkeypatch.setenv("HEADRACE_CACHE_DIR", str(entry))
+    assert compiler.modules_for(90) == modules

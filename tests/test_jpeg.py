@@ -1,0 +1,221 @@
+"""JPEG decoding is bit-exact with libjpeg-turbo, here through Pillow, on both devices."""
+
+import io
+
+import imagecodecs
+import numpy as np
+import pytest
+from helpers import (
+    assert_same,
+    build,
+    decode,
+    decoder_device,
+    encode,
+    picture,
+    pillow_decode,
+    run,
+    samples,
+)
+from PIL import Image
+
+from headrace import fn, types
+
+SAMPLINGS = ["444", "422", "420", "440", "gray"]
+
+
+def jpeg(height, width, sampling, seed=0, noise=12, quality=85):
+    image = picture(height, width, 1 if sampling == "gray" else 3, seed, noise)
+    if sampling == "gray":
+        return encode(image, quality=quality)
+    return imagecodecs.jpeg8_encode(image, quality, subsampling=sampling, optimize=bool(seed % 2))
+
+
+def assert_exact_and_native(files, device):
+    pipe = build(lambda x: fn.decoders.image(x, device=decoder_device(device)), files)
+    assert_same(samples(pipe.run()[0]), [pillow_decode(file) for file in files])
+    assert pipe.stats()["decoded"][device] == len(files)
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+def test_all_small_sizes(device, sampling):
+    sizes = [
+        (1, 1),
+        (1, 40),
+        (40, 1),
+        (2, 3),
+        (3, 4),
+        (4, 5),
+        (5, 6),
+        (8, 8),
+        (9, 17),
+        (16, 16),
+        (17, 33),
+        (70, 47),
+    ]
+    assert_exact_and_native(
+        [jpeg(*size, sampling, seed) for seed, size in enumerate(sizes)], device
+    )
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+def test_sparse_and_dense_scans(device, sampling):
+    settings = [(1, 12), (30, 0), (75, 5), (95, 30), (100, 90)]
+    assert_exact_and_native(
+        [jpeg(200, 230, sampling, seed, n, q) for seed, (q, n) in enumerate(settings)], device
+    )
+
+
+def test_flat_images_whose_scans_never_resynchronise(device):
+    files = [
+        encode(np.full((600, 700, 3), level, np.uint8), subsampling=s)
+        for level in (0, 255)
+        for s in (0, 2)
+    ]
+    assert_exact_and_native(files, device)
+
+
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+def test_restart_markers(device, subsampling):
+    image = picture(150, 210)
+    intervals = [{"restart_marker_blocks": n} for n in (1, 2, 7, 100, 5000)] + [
+        {"restart_marker_rows": 1}
+    ]
+    files = [
+        encode(image, subsampling=subsampling, quality=92, **interval) for interval in intervals
+    ]
+    assert all(b"\xff\xdd" in file for file in files)
+    assert_exact_and_native([*files, encode(image[..., :1], restart_marker_blocks=3)], device)
+
+
+def test_sixteen_bit_quantization_tables(device):
+    assert_exact_and_native([encode(picture(50, 60), qtables=[[8] + [300] * 63] * 2)], device)
+
+
+@pytest.mark.parametrize("sampling", [*SAMPLINGS, "411", "progressive", "restarts"])
+def test_a_region_equals_that_part_of_the_whole(device, sampling):
+    height, width, count = 83, 101, 40
+    options = {"progressive": {"progressive": True}, "restarts": {"restart_marker_blocks": 3}}.get(
+        sampling
+    )
+    file = encode(picture(height, width), **options) if options else jpeg(height, width, sampling)
+    rng = np.random.default_rng(1)
+    starts = rng.integers(0, [height, width], (count, 2))
+    starts[::4] &= ~15
+    ends = np.minimum(starts + rng.choice([1, 2, 3, 16, 40, 200], (count, 2)), [height, width])
+
+    def graph(x, start, end):
+        return fn.decoders.image_slice(
+            x, start=start, end=end, axis_names="HW", device=decoder_device(device)
+        )
+
+    whole = pillow_decode(file)
+    expected = [whole[a[0] : b[0], a[1] : b[1]] for a, b in zip(starts, ends, strict=True)]
+    assert_same(run(graph, [file] * count, starts, ends), expected)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_orientation(device, format):
+    files = [encode(picture(37, 52), format, orientation) for orientation in range(1, 9)]
+    upright = [pillow_decode(file) for file in files]
+    assert upright[5].shape == (52, 37, 3)
+    assert_same(decode(files, device), upright)
+    assert_same(decode(files, device, adjust_orientation=False), [upright[0]] * 8)
+    assert [tuple(s) for s in run(fn.peek_image_shape, files)] == [image.shape for image in upright]
+
+    def window(x):
+        return fn.decoders.image_slice(
+            x, start=[3, 17], shape=[20, 11], device=decoder_device(device)
+        )
+
+    assert_same(run(window, files), [image[17:28, 3:23] for image in upright])
+
+
+def test_other_kinds_join_the_batch_and_are_counted(device):
+    image = picture(40, 50)
+    files = [
+        encode(image),
+        encode(image, progressive=True),
+        encode(Image.fromarray(picture(40, 50, 4), "CMYK")),
+        jpeg(40, 50, "411"),
+        encode(image, keep_rgb=True),
+        encode(image, "PNG"),
+        encode(image, "PNG"),
+        encode(image, subsampling=2),
+    ]
+    pipe = build(lambda x: fn.decoders.image(x, device=decoder_device(device)), files)
+    decoded, expected = samples(pipe.run()[0]), [pillow_decode(file) for file in files]
+    # From CMYK we round down, as DALI does, and Pillow to the nearest.
+    assert_same([decoded.pop(2)], [expected.pop(2)], tolerance=1)
+    assert_same(decoded, expected)
+    stats = pipe.stats()
+    if device == "gpu":
+        assert stats["decoded"] == {"gpu": 2, "cpu": 6}
+        assert stats["cpu_fallbacks"] == {
+            "progressive JPEG": 1,
+            "CMYK JPEG": 1,
+            "JPEG with odd sampling": 1,
+            "RGB JPEG": 1,
+            "PNG": 2,
+        }
+    else:
+        assert (stats["decoded"], stats["cpu_fallbacks"]) == ({"gpu": 0, "cpu": 8}, {})
+
+
+def test_twelve_bit_and_lossless(device):
+    deep = picture(24, 32).astype(np.uint16) * 16
+    twelve = imagecodecs.jpeg8_encode(deep, 95, bitspersample=12)
+    lossless = imagecodecs.jpeg8_encode(deep[..., 0].copy(), lossless=True, bitspersample=16)
+    decoded = decode([twelve, lossless], device, dtype=types.UINT16, output_type=types.ANY_DATA)
+    expected = np.rint(imagecodecs.jpeg8_decode(twelve) * (65535 / 4095)).astype(np.uint16)
+    assert_same(decoded[:1], [expected], tolerance=1)
+    assert_same(decoded[1:], [deep[..., :1]])
+
+
+def test_color_spaces_and_types(device):
+    color, gray = jpeg(30, 41, "420"), jpeg(30, 41, "gray")
+    rgb, level = pillow_decode(color), pillow_decode(gray, "L")[..., None]
+    luma = Image.open(io.BytesIO(color))
+    luma.draft("L", luma.size)
+    files = [color, gray]
+    assert_same(decode(files, device, output_type=types.BGR), [rgb[..., ::-1], level.repeat(3, 2)])
+    assert_same(decode(files, device, output_type=types.GRAY), [np.asarray(luma)[..., None], level])
+    assert_same(decode(files, device, output_type=types.ANY_DATA), [rgb, level])
+    assert_same(decode([color], device, dtype=types.UINT16), [rgb.astype(np.uint16) * 257])
+    assert_same(
+        decode([color], device, dtype=types.FLOAT), [rgb.astype(np.float32) / 255], tolerance=1e-7
+    )
+    white_and_black = [encode(np.full((8, 8, 3), value, np.uint8)) for value in (255, 0)]
+    studio = decode(white_and_black, device, output_type=types.YCbCr)
+    assert [image[0, 0].tolist() for image in studio] == [[235, 128, 128], [16, 128, 128]]
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 4}])
+def test_a_missing_end_marker_or_stray_bytes_do_no_harm(device, options):
+    whole = encode(picture(60, 70), **options)
+    table = whole.index(b"\xff\xdb")
+    files = [
+        whole[:-2],
+        whole[:-1],
+        whole[:-2] + bytes(500),
+        whole + b"trailing bytes\xff\xd8\xff",
+        whole + whole,
+        whole[:-2] + b"stray" + whole[-2:],
+        whole[:-2] + b"\xff\xff" + whole[-2:],
+        whole[:table] + b"stray\xff\xff" + whole[table:],
+        whole.replace(b"\xff\xd1", b"stray\xff\xff\xd1"),
+    ]
+    assert_same(decode(files, device), [pillow_decode(whole)] * len(files))
+
+
+@pytest.mark.real_gpu
+def test_large_photos_are_decoded_in_groups():
+    files = [
+        encode(np.tile(picture(500, 500, seed=i), (6, 8, 1)), quality=90, subsampling=2 * i)
+        for i in range(2)
+    ]
+
+    def graph(device):
+        return lambda x: fn.resize(fn.decoders.image(x, device=device), size=[224, 224])
+
+    assert_same(run(graph("mixed"), files * 12), run(graph("cpu"), files * 12))
+    assert_exact_and_native(files, "gpu")

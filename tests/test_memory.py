@@ -1,0 +1,36 @@
+import gc
+
+import pytest
+from helpers import build, decoder_device
+
+from headrace import _native, fn
+
+
+def held():
+    return sum(map(_native.bytes_held, _native.Memory))
+
+
+@pytest.mark.parametrize("ending", ["close", "drop"])
+def test_memory_is_flat_and_returned(photos, device, ending):
+    def graph():
+        files, _ = fn.readers.file(file_root=photos, random_shuffle=True)
+        x = fn.decoders.image_random_crop(files, device=decoder_device(device))
+        # Sizes that vary, and are large enough to be pooled.
+        return fn.resize(
+            x, size=fn.random.uniform(range=[150, 200] if device == "cpu" else [8, 30], shape=2)
+        )
+
+    gc.collect()
+    before = held()
+    pipe = build(graph, batch_size=5)
+    levels = []
+    for _ in range(200 if device == "cpu" else 40):
+        pipe.run()
+        levels.append(held() - before)
+    half = len(levels) // 2
+    assert 0 < max(levels[half:]) <= 1.5 * max(levels[:half])
+    if ending == "close":
+        pipe.close()
+    else:
+        del pipe
+    assert held() == before

@@ -1,0 +1,180 @@
+import os
+
+import numpy as np
+import pytest
+from helpers import build
+
+from headrace import fn
+from headrace.errors import ArgumentError, SampleError
+
+
+def reader(batch_size=4, seed=1, **arguments):
+    return build(
+        lambda: fn.readers.file(name="Reader", **arguments), batch_size=batch_size, seed=seed
+    )
+
+
+def read(count, **arguments):
+    """The names and labels of the first samples."""
+    pipe, found = reader(**arguments), []
+    while len(found) < count:
+        files, labels = pipe.run()
+        found += zip(
+            [file.source_info() for file in files], labels.as_array()[:, 0].tolist(), strict=True
+        )
+    return found[:count]
+
+
+def numbers(count, photos, **arguments):
+    return [int(name[2]) for name, _ in read(count, file_root=photos, **arguments)]
+
+
+def make(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(os.fsencode(name))
+    return root
+
+
+def test_folders_are_classes_in_byte_order(tmp_path):
+    make(
+        tmp_path,
+        "b/2.jpg",
+        "b/10.JPG",
+        "b/._2.jpg",
+        "b/deep/x.jpg",
+        "a/notes.txt",
+        "Z/é 猫.png",
+        "top.jpg",
+    )
+    assert read(3, file_root=tmp_path) == [("Z/é 猫.png", 0), ("b/10.JPG", 2), ("b/2.jpg", 2)]
+    files, labels = reader(file_root=tmp_path).run()
+    assert files.at(0).tobytes().decode() == "Z/é 猫.png"
+    assert (labels.as_array().shape, labels.as_array().dtype) == ((4, 1), np.int32)
+    assert read(1, file_root=tmp_path, file_filters="*.txt") == [("a/notes.txt", 1)]
+    assert read(2, file_root=tmp_path, dir_filters=["B"]) == [("b/10.JPG", 0), ("b/2.jpg", 0)]
+    assert (
+        read(2, file_root=tmp_path, file_filters="*.jpg", case_sensitive_filter=True)
+        == [("b/2.jpg", 2)] * 2
+    )
+
+
+def test_a_flat_folder_is_one_class(tmp_path):
+    make(tmp_path, "b.jpg", "a.jpg", ".git/config")
+    assert read(2, file_root=tmp_path) == [("a.jpg", 0), ("b.jpg", 0)]
+
+
+def test_files_and_labels(tmp_path, monkeypatch):
+    make(tmp_path, "x", "y")
+    assert read(2, files=["y", tmp_path / "x"], file_root=tmp_path) == [
+        ("y", 0),
+        (str(tmp_path / "x"), 1),
+    ]
+    monkeypatch.chdir(tmp_path)
+    assert read(2, files=np.array(["x", "y"]), labels=np.array([7, -1])) == [("x", 7), ("y", -1)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_file_list(tmp_path, encoding):
+    make(tmp_path, "a cat.jpg", "sub/é.jpg")
+    (tmp_path / "list.txt").write_text("a cat.jpg 3\r\n\r\nsub/é.jpg\t 12 ", encoding)
+    assert read(2, file_list=tmp_path / "list.txt") == [("a cat.jpg", 3), ("sub/é.jpg", 12)]
+
+
+@pytest.mark.parametrize("line", ["b.jpg", "b.jpg cat", "b.jpg 0.5", "b.jpg 99999999999"])
+def test_a_bad_line_is_named(tmp_path, line):
+    (tmp_path / "list.txt").write_text(f"a.jpg 0\n{line}\n")
+    with pytest.raises(ArgumentError, match=f"Line 2 of .*list.txt is '{line}'"):
+        reader(file_list=tmp_path / "list.txt").build()
+
+
+def test_shards_rotate_unless_they_stick(photos):
+    assert numbers(13, photos, num_shards=3, shard_id=1) == [3, 4, 5, 6, 7, 8, 9, 0, 1, 2, 3, 4, 5]
+    assert numbers(7, photos, num_shards=3, shard_id=1, stick_to_shard=True) == [
+        3,
+        4,
+        5,
+        3,
+        4,
+        5,
+        3,
+    ]
+    padded = numbers(12, photos, batch_size=3, num_shards=3, shard_id=1, pad_last_batch=True)
+    assert padded == [3, 4, 5, 5, 5, 5, 6, 7, 8, 9, 9, 9]
+
+
+def test_a_shuffle_covers_each_epoch_and_follows_the_seed(photos):
+    order = numbers(20, photos, random_shuffle=True)
+    assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))
+    assert order[:10] != order[10:]
+    assert order == numbers(20, photos, random_shuffle=True, batch_size=7)
+    assert order != numbers(20, photos, random_shuffle=True, seed=2)
+
+
+@pytest.mark.parametrize("shuffle", ["random_shuffle", "shuffle_after_epoch"])
+def test_ranks_with_their_own_seeds_still_share_out_each_epoch(photos, shuffle):
+    a, b = (
+        numbers(15, photos, seed=rank, shard_id=rank, num_shards=2, **{shuffle: True})
+        for rank in range(2)
+    )
+    for epoch in range(3):
+        assert sorted(a[5 * epoch :][:5] + b[5 * epoch :][:5]) == list(range(10))
+    assert set(a[:5]) != set(range(5))
+    assert (set(a[:5]) == set(a[10:])) == (shuffle == "random_shuffle")
+
+
+def test_meta(photos):
+    pipe = reader(file_root=photos, num_shards=3, pad_last_batch=True)
+    assert (
+        pipe.epoch_size("Reader"),
+        pipe.epoch_size(),
+        pipe.reader_meta("Reader")["epoch_size"],
+    ) == (12, {"Reader": 12}, 10)
+    with pytest.raises(
+        ArgumentError, match=r"no reader named 'reader'. Its readers are \['Reader'\]"
+    ):
+        pipe.reader_meta("reader")
+
+
+def test_files_are_read_anew(tmp_path):
+    pipe = reader(batch_size=1, files=[make(tmp_path, "x") / "x"])
+    assert pipe.run()[0].at(0).tobytes() == b"x"
+    (make(tmp_path, "new") / "new").replace(tmp_path / "x")
+    contents = []
+    for _ in range(4):
+        try:
+            contents.append(pipe.run()[0].at(0).tobytes())
+        except SampleError as error:
+            contents.append(error.reason)
+    assert contents[-1] == b"new"
+    assert set(contents) <= {b"x", b"new", "the file changed while it was being read"}
+
+
+def test_things_that_are_not_files(tmp_path):
+    (tmp_path / "link").symlink_to("gone")
+    (tmp_path / "folder").mkdir()
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(SampleError, match=r"(?s)link to nothing.*a folder.*not a regular file"):
+        reader(file_root=tmp_path, files=["link", "folder", "pipe"]).run()
+
+
+@pytest.mark.parametrize(
+    ("names", "arguments", "complaint"),
+    [
+        ([], {"file_root": "absent"}, "absent cannot be listed: No such file"),
+        ([], {"file_root": "."}, "holds no files"),
+        (["a/x.avif"], {"file_root": "."}, r"extensions there are .avif \(1\)"),
+        (["train/a/x.jpg"], {"file_root": "."}, "Only one level"),
+        (["a/x.jpg"], {"file_root": ".", "dir_filters": "b"}, "matches dir_filters"),
+        (["a/x.jpg"], {"file_root": ".", "num_shards": 2}, "too few"),
+        ([], {"file_list": "absent"}, "cannot be read"),
+        ([], {}, "No files are named"),
+        ([], {"files": ["a", ""]}, "File name 1"),
+        ([], {"files": ["a"], "labels": [1, 2]}, "2 `labels` for 1 `files`"),
+        ([], {"files": ["a"], "shard_id": 1}, "below num_shards"),
+    ],
+)
+def test_bad_arguments(tmp_path, monkeypatch, names, arguments, complaint):
+    monkeypatch.chdir(make(tmp_path, *names))
+    with pytest.raises(ArgumentError, match=complaint):
+        reader(**arguments).build()
