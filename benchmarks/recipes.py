@@ -1,0 +1,33 @@
+"""The pipelines that are measured. One definition serves both libraries."""
+
+import importlib
+from pathlib import Path
+
+
+def find_jpegs(folder):
+    files = sorted(str(p) for p in Path(folder).rglob("*") if p.suffix.lower() in (".jpg", ".jpeg"))
+    if not files:
+        raise SystemExit(f"There are no JPEG files under {folder}.")
+    return files
+
+
+def make_iterator(package, files, device, *, recipe="train", decoder=None, **pipeline_arguments):
+    """`package` is "headrace" or "nvidia.dali". `decoder` has extra arguments for the decoder."""
+    library = importlib.import_module(package)
+    plugin = importlib.import_module(f"{package}.plugin.pytorch")
+    fn, types = library.fn, library.types
+    decoder = {"device": "mixed" if device == "gpu" else "cpu", **(decoder or {})}
+    normalize = {"dtype": types.FLOAT16, "mean": [124, 116, 104], "std": [58, 57, 57]}
+
+    @library.pipeline_def(device_id=0 if device == "gpu" else None, seed=1, **pipeline_arguments)
+    def graph():
+        jpegs, labels = fn.readers.file(files=files, random_shuffle=True, name="Reader")
+        if recipe == "train":
+            x = fn.decoders.image_random_crop(jpegs, random_area=[0.08, 1.0], **decoder)
+            x = fn.resize(x, size=[224, 224])
+            return fn.crop_mirror_normalize(x, mirror=fn.random.coin_flip(), **normalize), labels
+        x = fn.resize(fn.decoders.image(jpegs, **decoder), resize_shorter=256)
+        return fn.crop_mirror_normalize(x, crop=[224, 224], **normalize), labels
+
+    pipeline = graph()
+    return pipeline, plugin.DALIGenericIterator(pipeline, ["data", "label"], reader_name="Reader")
