@@ -15,7 +15,7 @@ from headrace.errors import DeviceError
 KERNELS = Path(__file__).parent / "kernels"
 
 # Fused multiply-adds would round differently from the CPU code.
-_OPTIONS = ("--std=c++17", "--fmad=false", "--generate-line-info")
+_OPTIONS = ("--std=c++17", "-default-device", "--fmad=false", "--generate-line-info")
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
