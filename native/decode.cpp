@@ -9,7 +9,7 @@ namespace headrace {
 
 Region DecodeBatch::region(size_t i) const {
   const Span rows = source_span(planes[i].y), columns = source_span(planes[i].x);
-  return {jobs[i].top + rows.begin, jobs[i].left + columns.begin, rows.size(), columns.size()};
+  return {images[i].top + rows.begin, images[i].left + columns.begin, rows.size(), columns.size()};
 }
 
 void DecodeBatch::attach(size_t i, const PixelView& pixels) {
@@ -71,7 +71,7 @@ void decode_group_on_gpu(Lane& lane, DecodeBatch& batch, std::vector<size_t>& qu
     batch.attach(i, batch.packed(i, target));
     planes.push_back(batch.planes[i]);
     if (batch.region(i).empty()) continue;
-    if (batch.jobs[i].route == kGpuJpeg) {
+    if (batch.images[i].route == kGpuJpeg) {
       decoder.add(i, target);
     } else {
       host_jobs.push_back({i, call.pinned().take<char>(size), target});
@@ -96,7 +96,7 @@ void decode_group_on_gpu(Lane& lane, DecodeBatch& batch, std::vector<size_t>& qu
   call.finish();
 
   for (const size_t i : decoder.handed_back()) {
-    batch.jobs[i].route = kLibjpeg;
+    batch.images[i].route = kLibjpeg;
     if (has_libjpeg()) {
       queue.push_back(i);
     } else {

@@ -16,18 +16,16 @@ struct PixelView {
 
 enum Route : i32 { kGpuJpeg, kLibjpeg, kPixels };
 
-// How to get one sample's pixels. Its plane's source is the window from (top, left) of the upright
-// image.
-struct DecodeJob {
-  PixelView pixels;  // for kPixels: the whole upright image
-  i32 route;
-  i32 orientation;
-  i32 top, left;
+// A sample's file, and how to get its pixels.
+struct EncodedImage {
+  JpegHeader header;  // for other formats only its size, channels and orientation are set
+  i32 route = kPixels;
+  PixelView pixels{};     // for kPixels: the whole upright image
+  i32 top = 0, left = 0;  // where the source of its plane starts in the upright image
 };
 
 struct DecodeBatch {
-  const std::vector<JpegHeader>& headers;
-  DecodeJob* jobs;  // a route changes to kLibjpeg if the GPU hands the file back
+  std::vector<EncodedImage>& images;  // a route changes to kLibjpeg if the GPU hands the file back
   std::vector<Plane> planes;
   Recipe recipe;
   i32 color_space;

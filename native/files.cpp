@@ -47,16 +47,16 @@ std::string read_exactly(const std::string& path, char* target, i64 size) {
 
 }  // namespace
 
-FileBatch read_files(Lane& lane, Memory memory, const std::vector<std::string>& paths, i64* sizes) {
-  const size_t count = paths.size();
+FileBatch read_files(Lane& lane, Memory memory, size_t count,
+                     const std::function<std::string(size_t)>& path_of, i64* sizes) {
   std::vector<std::string> problems(count);
-  lane.for_each(count, [&](size_t i) { problems[i] = measure(paths[i], sizes[i]); });
+  lane.for_each(count, [&](size_t i) { problems[i] = measure(path_of(i), sizes[i]); });
   std::vector<i64> offsets(count + 1);
   for (size_t i = 0; i < count; ++i) offsets[i + 1] = offsets[i] + sizes[i];
   Buffer buffer = lane.resources().pool(memory).allocate(offsets[count]);
   lane.for_each(count, [&](size_t i) {
     if (!problems[i].empty()) return;
-    problems[i] = read_exactly(paths[i], buffer.data() + offsets[i], sizes[i]);
+    problems[i] = read_exactly(path_of(i), buffer.data() + offsets[i], sizes[i]);
   });
   return {std::move(buffer), failures_among(std::move(problems))};
 }

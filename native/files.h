@@ -10,6 +10,7 @@ struct FileBatch {
 };
 
 // Reads whole files, and writes their lengths to `sizes`.
-FileBatch read_files(Lane& lane, Memory memory, const std::vector<std::string>& paths, i64* sizes);
+FileBatch read_files(Lane& lane, Memory memory, size_t count,
+                     const std::function<std::string(size_t)>& path_of, i64* sizes);
 
 }  // namespace headrace

@@ -64,7 +64,7 @@ void describe_scan(const JpegHeader& header, JpegImage& image) {
 }  // namespace
 
 void GpuJpegDecoder::add(size_t i, void* target) {
-  const JpegHeader& header = batch_.headers[i];
+  const JpegHeader& header = batch_.images[i].header;
   const Region region = batch_.region(i);
   samples_.push_back(i);
   JpegImage& image = images_.emplace_back();
@@ -75,7 +75,7 @@ void GpuJpegDecoder::add(size_t i, void* target) {
   image.components = lesser(header.components, batch_.planes[i].channels);
   copy_tables(header, image);
 
-  const Placement at = place(region, batch_.jobs[i].orientation, header.height, header.width);
+  const Placement at = place(region, header.orientation, header.height, header.width);
   for (int axis = 0; axis < 2; ++axis) {
     image.origin[axis] = at.origin[axis];
     image.down[axis] = at.down[axis];

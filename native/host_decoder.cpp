@@ -44,9 +44,8 @@ void resolve_cmyk(const RegionRequest& request, i32 color_space) {
 }
 
 std::string decode_jpeg(const DecodeBatch& batch, size_t i, PixelView& pixels) {
-  const JpegHeader& header = batch.headers[i];
-  const Placement at =
-      place(batch.region(i), batch.jobs[i].orientation, header.height, header.width);
+  const JpegHeader& header = batch.images[i].header;
+  const Placement at = place(batch.region(i), header.orientation, header.height, header.width);
   RegionRequest request{};
   request.data = header.data;
   request.size = header.size;
@@ -114,8 +113,8 @@ bool has_libjpeg() { return decode_region.load(); }
 
 std::string decode_on_host(const DecodeBatch& batch, size_t i, void* target, PixelView& pixels) {
   const Region region = batch.region(i);
-  PixelView from = batch.jobs[i].pixels;
-  if (batch.jobs[i].route == kPixels) {
+  PixelView from = batch.images[i].pixels;
+  if (batch.images[i].route == kPixels) {
     from.address +=
         (region.top * from.stride[0] + region.left * from.stride[1]) * size_of(from.type);
   } else if (std::string problem = decode_jpeg(batch, i, from); !problem.empty()) {

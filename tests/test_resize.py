@@ -115,8 +115,8 @@ def test_a_random_resized_crop_is_shared_by_a_clip_and_by_equal_seeds(device):
         ({"size": 4, "resize_x": 4}, "`size` and `resize_x` cannot be given together"),
         ({"size": 4, "roi_start": [0, 0]}, "must be given together"),
         ({"size": [1, 2, 3]}, r"one number or \(H, W\)"),
-        ({"size": float("nan")}, "at most 2"),
-        ({"resize_shorter": float("nan")}, "at most 2"),
+        ({"size": float("nan")}, "is NaN"),
+        ({"resize_shorter": float("nan")}, "is NaN"),
         ({"size": 1e12}, "at most 2"),
         ({"size": 4, "roi_start": 0, "roi_end": float("inf")}, "roi_end"),
         ({"size": 4, "mode": "fit"}, "one of 'default'"),
@@ -128,5 +128,5 @@ def test_bad_arguments(arguments, complaint):
 
 
 def test_an_empty_sample_is_named():
-    with pytest.raises(ArgumentError, match=r"(?s)empty sample \(H=0\).*sample:   1"):
+    with pytest.raises(ArgumentError, match=r"(?s)empty sample.*sample:   1"):
         run(lambda x: fn.resize(x, size=4), [IMAGES[0], IMAGES[0][:0]])

@@ -4,20 +4,25 @@
 
 #include <vector>
 
+#include "../shapes.h"
+
 namespace headrace {
 
 namespace nb = nanobind;
 
-// A contiguous NumPy array, seen as C++ records. Make and destroy it with the GIL held.
+// A contiguous NumPy array of T. Make and destroy it with the GIL held. The buffer protocol costs
+// a fraction of what nanobind's arrays do, which counts at a thousand batches a second.
 template <class T>
 class Records {
  public:
-  explicit Records(nb::handle array) {
-    const int flags = std::is_const_v<T> ? PyBUF_SIMPLE : PyBUF_WRITABLE;
+  static constexpr size_t kAnyRows = -1;
+
+  explicit Records(nb::handle array, size_t expected_rows = kAnyRows) {
+    const int flags = PyBUF_ND | (std::is_const_v<T> ? 0 : PyBUF_WRITABLE);
     if (PyObject_GetBuffer(array.ptr(), &view_, flags) != 0) throw nb::python_error();
-    if (view_.len % sizeof(T) != 0) {
+    if (view_.itemsize != sizeof(T) || (expected_rows != kAnyRows && rows() != expected_rows)) {
       PyBuffer_Release(&view_);
-      throw nb::type_error("the array does not hold whole records");
+      throw nb::type_error("an array has the wrong type or length");
     }
   }
   ~Records() { PyBuffer_Release(&view_); }
@@ -25,6 +30,8 @@ class Records {
 
   T* data() const { return static_cast<T*>(view_.buf); }
   size_t size() const { return view_.len / sizeof(T); }
+  size_t rows() const { return view_.ndim > 0 ? view_.shape[0] : 1; }
+  size_t columns() const { return view_.ndim > 1 ? view_.shape[1] : 1; }
   T& operator[](size_t i) const { return data()[i]; }
   std::vector<std::remove_const_t<T>> copy() const { return {data(), data() + size()}; }
 
@@ -32,14 +39,17 @@ class Records {
   Py_buffer view_;
 };
 
-// What Python learns of a JPEG header.
-struct HeaderSummary {
-  int kind, height, width, components, precision, orientation, has_end_marker;
+// An int64 array with a row for each sample.
+class ShapesArgument : Records<const i64>, public Shapes {
+ public:
+  explicit ShapesArgument(nb::handle array) : Records(array), Shapes{data(), rows(), columns()} {}
 };
 
 void bind_devices(nb::module_& module);
 void bind_dlpack(nb::module_& module);
-void bind_records(nb::module_& module);
-void bind_work(nb::module_& module);
+void bind_files(nb::module_& module);
+void bind_images(nb::module_& module);
+void bind_random(nb::module_& module);
+void bind_transform(nb::module_& module);
 
 }  // namespace headrace

@@ -3,7 +3,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 
-#include "../lane.h"
+#include "../copy.h"
 #include "bindings.h"
 
 namespace headrace {
@@ -19,12 +19,31 @@ struct ResourcesHandle {
   std::shared_ptr<Resources> resources;
 };
 
+// Only there to have nanobind make an exception class.
+struct Unthrown : std::exception {};
+
+void py_copy(Lane& lane, bool on_gpu, nb::handle py_copies) {
+  const Records<const u64> numbers(py_copies);
+  const nb::gil_scoped_release unlocked;
+  copy_ranges(lane, on_gpu, reinterpret_cast<const Copy*>(numbers.data()), numbers.size() / 3);
+}
+
 }  // namespace
 
 void bind_devices(nb::module_& module) {
   using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
   nb::exception<cuda::Error>(module, "CudaError", PyExc_RuntimeError);
   nb::exception<OutOfMemory>(module, "OutOfMemory", PyExc_MemoryError);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const BadSample& error) {
+          PyErr_SetObject(static_cast<PyObject*>(type),
+                          nb::make_tuple(error.what(), error.sample).ptr());
+        }
+      },
+      nb::exception<Unthrown>(module, "BadSample", PyExc_ValueError).ptr());
 
   module.def("gpu_count", [] { return cuda::driver().devices; });
   module.def("gpu_problem", [] { return cuda::driver().problem; });
@@ -48,6 +67,9 @@ void bind_devices(nb::module_& module) {
       .value("PINNED", Memory::kPinned)
       .value("DEVICE", Memory::kDevice);
   module.def("bytes_held", bytes_held);
+  module.def("copy", py_copy);
+  module.def("count_elements",
+             [](nb::handle shapes) { return ShapesArgument(shapes).total_elements(); });
 
   nb::class_<Buffer>(module, "Buffer")
       .def_prop_ro("address", [](Buffer& self) { return reinterpret_cast<u64>(self.data()); })

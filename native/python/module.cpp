@@ -5,6 +5,8 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);
   headrace::bind_devices(module);
   headrace::bind_dlpack(module);
-  headrace::bind_records(module);
-  headrace::bind_work(module);
+  headrace::bind_files(module);
+  headrace::bind_images(module);
+  headrace::bind_random(module);
+  headrace::bind_transform(module);
 }

@@ -38,21 +38,18 @@ def data_type_of(numpy_type: np.dtype[Any]) -> DALIDataType:
     return data_type
 
 
-def element_counts(shapes: Array) -> Array:
-    # Column by column: NumPy gives up the GIL for operations on more than 500 elements.
-    counts = np.ones(len(shapes), np.int64)
-    for extents in shapes.T:
-        counts *= extents
-    return counts
+def dense_shapes(shape: Sequence[int]) -> Array:
+    """The samples' shapes, for an array whose first axis counts them."""
+    return np.array([shape[1:]], np.int64).repeat(shape[0], axis=0)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Batch:
-    """Samples of one type and rank, back to back in one buffer."""
+    """Samples of one type and rank, back to back in one buffer. It never changes."""
 
     owner: object  # keeps the memory alive
     address: int
-    shapes: Array  # [sample, axis]
+    shapes: Array  # int64 [sample, axis], contiguous
     dtype: DALIDataType
     layout: str = ""
     gpu: _native.Gpu | None = None
@@ -62,9 +59,11 @@ class Batch:
     def of_dense(cls, array: Array, layout: str = "", origins: Origins | None = None) -> "Batch":
         """Wraps an array whose first axis counts the samples."""
         dtype = data_type_of(array.dtype)
-        array = np.require(array, NUMPY_TYPES[dtype], ("C", "A"))
-        shapes = np.tile(np.array(array.shape[1:], np.int64), (len(array), 1))
-        return cls(array, array.ctypes.data, shapes, dtype, layout, origins=origins)
+        array = np.asarray(array, NUMPY_TYPES[dtype], "C")
+        array = array if array.flags.aligned else array.copy()
+        return cls(
+            array, array.ctypes.data, dense_shapes(array.shape), dtype, layout, origins=origins
+        )
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -79,7 +78,8 @@ class Batch:
 
     @cached_property
     def counts(self) -> Array:
-        return element_counts(self.shapes)
+        counts: Array = self.shapes.prod(axis=1)
+        return counts
 
     @cached_property
     def addresses(self) -> Array:
@@ -88,7 +88,7 @@ class Batch:
 
     @property
     def nbytes(self) -> int:
-        return int(self.counts.sum()) * self.itemsize
+        return _native.count_elements(self.shapes) * self.itemsize
 
     def first_odd_sample(self) -> int | None:
         """The first sample whose shape differs from that of sample 0."""
@@ -108,7 +108,7 @@ class Batch:
 
     def flat(self) -> Array:
         """All elements of a host batch, without a copy."""
-        return np.asarray(self.export([int(self.counts.sum())]))
+        return np.asarray(self.export([_native.count_elements(self.shapes)]))
 
     def sample(self, index: int) -> Array:
         """A sample of a host batch, without a copy."""
@@ -151,9 +151,7 @@ class Workspace:
     def allocate(
         self, shapes: Array, dtype: DALIDataType, layout: str = "", origins: Origins | None = None
     ) -> Batch:
-        if shapes.size and float(shapes.max()) ** shapes.shape[1] * len(shapes) > 2.0**56:
-            _check_countable(shapes)
-        size = int(element_counts(shapes).sum()) * NUMPY_TYPES[dtype].itemsize
+        size = _native.count_elements(shapes) * NUMPY_TYPES[dtype].itemsize
         buffer = self.lane.allocate(self.memory, size)
         gpu = self.gpu if self.on_gpu else None
         return Batch(buffer, buffer.address, shapes, dtype, layout, gpu, origins)
@@ -161,8 +159,8 @@ class Workspace:
     def copy(
         self, target: Array | int, source: Array | int, size: Array | int, on_gpu: bool
     ) -> None:
-        copies = np.empty(np.size(size), _native.COPY)
-        copies["target"], copies["source"], copies["size"] = target, source, size
+        copies = np.empty((np.size(size), 3), np.int64)
+        copies[:, 0], copies[:, 1], copies[:, 2] = target, source, size
         _native.copy(self.lane, on_gpu, copies)
 
     def clone(self, batch: Batch) -> Batch:
@@ -174,12 +172,3 @@ class Workspace:
     def bring(self, batch: Batch) -> Batch:
         """The batch on this workspace's device."""
         return batch if self.on_gpu == bool(batch.gpu) else self.clone(batch)
-
-
-def _check_countable(shapes: Array) -> None:
-    sizes = shapes.astype(np.float64).prod(axis=1)
-    if sizes.sum() > 2.0**56:
-        sample = int(sizes.argmax())
-        raise ArgumentError(
-            f"The shape {tuple(shapes[sample].tolist())} is too large.", sample=sample
-        )

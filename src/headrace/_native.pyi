@@ -2,21 +2,15 @@ import enum
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 _Array = NDArray[Any]
 _Failures = list[tuple[int, str]]
 
-PLANE: np.dtype[np.void]
-RECIPE: np.dtype[np.void]
-DECODE_JOB: np.dtype[np.void]
-HEADER_SUMMARY: np.dtype[np.void]
-DRAW: np.dtype[np.void]
-COPY: np.dtype[np.void]
 MAX_STEPS: int
 
 class CudaError(RuntimeError): ...
+class BadSample(ValueError): ...
 class OutOfMemory(MemoryError): ...
 
 def gpu_count() -> int: ...
@@ -75,25 +69,76 @@ def export_array(
     owner: object, address: int, shape: Sequence[int], type: int, gpu: int, /
 ) -> Any: ...
 
-class JpegHeaders:
-    def note(self, index: int, /) -> str: ...
+class Geometry:
+    def __init__(self, shapes: _Array, strides: Sequence[int], /) -> None: ...
+    def sizes(self, axis: int, target: _Array, /) -> None: ...
+    def shapes(self, target: _Array, /) -> None: ...
+    def crop(self, axis: int, starts: _Array, sizes: _Array, /) -> None: ...
+    def first_outside(self, axis: int, starts: _Array, sizes: _Array, /) -> int: ...
+    def first_unlike(self, axis: int, extent: int, /) -> int: ...
+    def flip(self, axis: int, flags: _Array, /) -> bool: ...
+    def resample(
+        self,
+        axis: int,
+        stretches: _Array,
+        column: int,
+        shrinking: _Array,
+        enlarging: _Array,
+        antialias: bool,
+        /,
+    ) -> None: ...
+    def transpose(self, order: Sequence[int], /) -> None: ...
 
-def read_jpeg_headers(
-    lane: Lane, addresses: _Array, sizes: _Array, summaries: _Array, /
-) -> JpegHeaders: ...
+class ValueSteps:
+    def __init__(self, source_type: int, /) -> None: ...
+    def resample_to(self, type: int, /) -> None: ...
+    def set_fill(self, fill: Sequence[float], /) -> None: ...
+    def cast(self, type: int, /) -> None: ...
+    def normalize(self, type: int, scale: _Array, offset: _Array, /) -> None: ...
+
+class ImageHeader:
+    note: str
+    height: int
+    width: int
+    channels: int
+    precision: int
+    orientation: int
+    has_end_marker: bool
+
+class Images:
+    def __init__(
+        self, address: int, sizes: _Array, color_space: int, adjust_orientation: bool, /
+    ) -> None: ...
+    def header(self, index: int, /) -> ImageHeader: ...
+    def unread(self) -> list[int]: ...
+    def set_header(
+        self, index: int, height: int, width: int, channels: int, orientation: int, /
+    ) -> None: ...
+    def upright_shapes(self, target: _Array, /) -> None: ...
+    def larger_than(self, pixels: float, /) -> list[int]: ...
+    def choose_routes(self, on_gpu: bool, /) -> list[int]: ...
+    def set_pixels(
+        self, index: int, address: int, strides: Sequence[int], type: int, channels: int, /
+    ) -> None: ...
+    def decode(
+        self,
+        lane: Lane,
+        on_gpu: bool,
+        geometry: Geometry,
+        plane_axes: Sequence[int],
+        steps: ValueSteps,
+        target: int,
+        only_crops: bool,
+        /,
+    ) -> _Failures: ...
+    def decoded_on_cpu(self) -> list[int]: ...
+
 def load_libjpeg(path: str, /) -> str: ...
 def exif_orientation(block: bytes | memoryview, /) -> int: ...
-def decode(
-    lane: Lane,
-    on_gpu: bool,
-    headers: JpegHeaders,
-    jobs: _Array,
-    planes: _Array,
-    recipe: _Array,
-    color_space: int,
-    only_crops: bool,
-    /,
-) -> _Failures: ...
+def count_elements(shapes: _Array, /) -> int: ...
+def settle_sizes(
+    stretches: _Array, mode: int, max_size: Sequence[float], subpixel_scale: bool, /
+) -> None: ...
 def read_files(
     lane: Lane,
     memory: Memory,
@@ -105,16 +150,27 @@ def read_files(
     /,
 ) -> tuple[Buffer, _Failures]: ...
 def copy(lane: Lane, on_gpu: bool, copies: _Array, /) -> None: ...
-def transform(lane: Lane, on_gpu: bool, planes: _Array, recipe: _Array, /) -> None: ...
+def transform(
+    lane: Lane,
+    on_gpu: bool,
+    geometry: Geometry,
+    plane_axes: Sequence[int],
+    steps: ValueSteps,
+    source: int,
+    target: int,
+    /,
+) -> None: ...
 def simd_level() -> str: ...
 def fill_random(
     lane: Lane,
     on_gpu: bool,
+    target: int,
+    shapes: _Array,
+    type: int,
     key: int,
     first_position: int,
     distribution: int,
-    type: int,
-    draws: _Array,
+    parameters: _Array,
     choices: _Array,
     /,
 ) -> None: ...

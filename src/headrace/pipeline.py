@@ -19,7 +19,7 @@ from headrace._plan.explain import explain
 from headrace._plan.planner import Plan
 from headrace._primitives.decode import MOST_PIXELS
 from headrace._runtime.build import build_plan
-from headrace._runtime.evaluate import DEVICE_FAILURES, device_error
+from headrace._runtime.evaluate import NATIVE_FAILURES, translate
 from headrace._runtime.executor import Counters, Executor
 from headrace.errors import ArgumentError, ArgumentTypeError, Error, _suggest
 from headrace.tensors import TensorListCPU, TensorListGPU
@@ -220,8 +220,8 @@ class Pipeline:
                 self._executor = Executor(
                     plan, self._gpu, self.max_batch_size, self._num_threads, self._depth
                 )
-            except DEVICE_FAILURES as failure:
-                raise device_error(failure) from None
+            except NATIVE_FAILURES as failure:
+                raise translate(failure) from None
             self._counters = self._executor.counters
             self._finalizer = weakref.finalize(self, self._executor.close)
         return self._executor

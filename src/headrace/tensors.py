@@ -215,7 +215,9 @@ class _Tensor(_Data):
         candidates = range(len(shape)) if dim is None else [range(len(shape))[dim]]
         kept = [axis for axis, size in enumerate(shape) if size != 1 or axis not in candidates]
         layout = layout and "".join(layout[axis] for axis in kept)
-        self._batch = replace(self._batch, shapes=self._batch.shapes[:, kept], layout=layout)
+        self._batch = replace(
+            self._batch, shapes=self._batch.shapes.take(kept, axis=1), layout=layout
+        )
         return len(kept) < len(shape)
 
     def __repr__(self) -> str:

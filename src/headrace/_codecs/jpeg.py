@@ -19,16 +19,15 @@ def libjpeg_problem() -> str:
     return _native.load_libjpeg(path)
 
 
-def decode_jpeg(
-    data: memoryview, components: int, precision: int, has_end_marker: bool, gray: bool
-) -> Array:
+def decode_jpeg(data: memoryview, header: _native.ImageHeader, gray: bool) -> Array:
     """Decodes a whole file. With `gray`, a colour file gives its luma."""
+    components, precision = header.channels, header.precision
     space = "CMYK" if components == 4 else "GRAYSCALE" if gray or components == 1 else "RGB"
     options = {"outcolorspace": space} if precision == 8 else {}
     decode = functools.partial(imagecodecs().jpeg8_decode, **options)
     pixels: Array = decode(data)
     # The codec invents what is missing. A whole file decodes the same whatever follows it.
-    if not has_end_marker:
+    if not header.has_end_marker:
         cut = bytes(data).rstrip(b"\0") + bytes(data[-1] == 0)
         if not np.array_equal(pixels, decode(cut + b"\x55" * 4096 + b"\xff\xd9")):
             raise BadImage("the JPEG file is cut off: its data ends before the image does")

@@ -99,12 +99,13 @@ class PerSample(Argument[Array]):
         return np.array([value], self.dtype).repeat(samples, axis=0)
 
     def of_batch(self, batch: Batch) -> Array:
-        require(
-            batch.counts == 1,
-            self.name,
-            batch.shapes,
-            "one number for each sample, with shape () or (1,)",
-        )
+        if batch.ndim:
+            require(
+                batch.counts == 1,
+                self.name,
+                batch.shapes,
+                "one number for each sample, with shape () or (1,)",
+            )
         return self._numbers(batch)
 
     def _numbers(self, batch: Batch) -> Array:

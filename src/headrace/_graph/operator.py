@@ -1,10 +1,9 @@
 """The base classes of operators. One class is all that an operator's definition takes."""
 
-import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from headrace._batch import Batch, Workspace
 from headrace._graph import values
@@ -52,6 +51,9 @@ class Operator:
     ) -> None:
         vars(self).update(constants)
         self._given = {*constants, *variables}
+        self._variables = set(variables)
+        self._templates: dict[int, dict[str, Any]] = {}
+        self._constant_results: dict[Any, Any] = {}
         self.input_count = input_count
 
     @classmethod
@@ -86,30 +88,43 @@ class Operator:
     def prepare(self, setup: Setup) -> None:
         self.setup = setup
 
-    @functools.cached_property
-    def _constant_arrays(self) -> dict[int, dict[str, Any]]:
-        return {}
-
     def bind(self, variables: Mapping[str, Batch], samples: int) -> Self:
         """A copy on which the per-sample arguments are arrays."""
         declared = self.arguments()
-        if (constants := self._constant_arrays.get(samples)) is None:
-            constants = {
-                name: argument.of_constant(getattr(self, name), samples)
-                for name, argument in declared.items()
-                if isinstance(argument, PerSample) and getattr(self, name) is not None
-            }
-            self._constant_arrays[samples] = constants
-        bound = copy.copy(self)
-        vars(bound).update(constants)
+        if samples not in self._templates:
+            template: dict[str, Any] = {**vars(self), "_templates": None, "_constant_results": {}}
+            for name, argument in declared.items():
+                if isinstance(argument, PerSample) and (value := getattr(self, name)) is not None:
+                    template[name] = argument.of_constant(value, samples)
+            self._templates[samples] = template
+        bound = object.__new__(type(self))
+        vars(bound).update(self._templates[samples])
         for name, batch in variables.items():
-            argument = declared[name]
-            assert isinstance(argument, PerSample)
-            setattr(bound, name, argument.of_batch(batch))
+            setattr(bound, name, cast(PerSample, declared[name]).of_batch(batch))
         return bound
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         raise NotImplementedError
+
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def constant_unless(*names: str) -> Callable[[_Method], _Method]:
+    """Keeps a method's result for later batches, unless one of these arguments is a DataNode."""
+
+    def decorate(method: _Method) -> _Method:
+        @functools.wraps(method)
+        def remembering(self: Operator, *arguments: object) -> object:
+            if not self._variables.isdisjoint(names):
+                return method(self, *arguments)
+            if (method, arguments) not in self._constant_results:
+                self._constant_results[method, arguments] = method(self, *arguments)
+            return self._constant_results[method, arguments]
+
+        return cast(_Method, remembering)
+
+    return decorate
 
 
 class Seeded(Operator):

@@ -17,7 +17,7 @@ from headrace._operators.windows import (
     crop_inside,
     round_half_away,
 )
-from headrace._primitives.decode import DecodeOptions, EncodedImages
+from headrace._primitives.decode import EncodedImages
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import View
 from headrace.errors import ArgumentError
@@ -61,8 +61,7 @@ class Decoder(Fusable):
         return Primitive.DECODE, Primitive.CROP
 
     def open(self, workspace: Workspace, first_input: Batch) -> View:
-        options = DecodeOptions(self.output_type, self.adjust_orientation, self.dtype)
-        images = EncodedImages(workspace, first_input, options)
+        images = EncodedImages(first_input, self.output_type, self.adjust_orientation, self.dtype)
         images.limit_pixels(self.setup.max_image_pixels)
         return View(workspace, images)
 
@@ -194,7 +193,7 @@ class ImageSlice(Decoder):
         first, last = np.zeros_like(image), image.copy()
         np.put_along_axis(first, axes, round_half_away(start), axis=1)
         np.put_along_axis(last, axes, round_half_away(np.maximum(end, start)), axis=1)
-        return {axis: (first[:, i], last[:, i] - first[:, i]) for i, axis in enumerate("HW")}
+        return {axis: (first[:, i].copy(), last[:, i] - first[:, i]) for i, axis in enumerate("HW")}
 
 
 @operator("peek_image_shape")
@@ -210,10 +209,7 @@ class PeekImageShape(Operator):
     dtype = Option(values.data_type(), DALIDataType.INT64, "The type of the three numbers.")
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        images = EncodedImages(
-            workspace, inputs[0], DecodeOptions(self.image_type, self.adjust_orientation)
-        )
-        shapes = np.stack([images.height, images.width, images.channels], axis=1)
+        shapes = EncodedImages(inputs[0], self.image_type, self.adjust_orientation).shapes
         converted = shapes.astype(NUMPY_TYPES[self.dtype])
         require(converted == shapes, "shape", shapes, f"small enough for {self.dtype.name}")
         return [Batch.of_dense(converted, origins=inputs[0].origins)]

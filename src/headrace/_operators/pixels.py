@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from headrace._batch import Batch
+from headrace._batch import Array, Batch
 from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import (
@@ -17,7 +17,7 @@ from headrace._graph.arguments import (
     Required,
     require,
 )
-from headrace._graph.operator import Fusable, Step, operator
+from headrace._graph.operator import Fusable, Step, constant_unless, operator
 from headrace._operators.layouts import expect_images
 from headrace._operators.windows import FixedWindow, crop_inside
 from headrace._primitives.kinds import Primitive
@@ -26,11 +26,13 @@ from headrace.errors import ArgumentError
 
 
 def _check_per_channel(view: View, name: str, count: int) -> None:
-    channels = view.size("C")
-    if count != 1 and (odd := channels != count).any():
-        sample = int(odd.argmax())
+    if count == 1:
+        return
+    sample = view.first_unlike("C", count) if "C" in view.layout else 0
+    if sample is not None:
+        channels = view.size("C")[sample] if "C" in view.layout else 1
         raise ArgumentError(
-            f"`{name}` has {count} values, but the sample has {channels[sample]} channels.",
+            f"`{name}` has {count} values, but the sample has {channels} channels.",
             "Give one value for all channels, or one for each.",
             sample=sample,
         )
@@ -66,7 +68,7 @@ class Flip(Fusable):
             "WHD", (self.horizontal, self.vertical, self.depthwise), strict=True
         ):
             if axis in view.layout:
-                view.flip(axis, flags != 0)
+                view.flip(axis, flags)
 
 
 class Cropper(FixedWindow, Fusable):
@@ -99,7 +101,7 @@ class Cropper(FixedWindow, Fusable):
             return
         if self.pads:
             _check_per_channel(view, "fill_values", len(self.fill_values))
-            view.pad(np.array(self.fill_values, np.float32))
+            view.pad(self.fill_values)
         for axis, (start, size) in window.items():
             if not self.pads:
                 start, size = np.maximum(start, 0), np.minimum(size, view.size(axis))
@@ -151,6 +153,12 @@ class CropMirrorNormalize(Cropper):
             Primitive.TRANSPOSE,
         ]
 
+    @constant_unless("mean", "std")
+    def _scale_and_offset(self) -> tuple[Array, Array]:
+        require(self.std != 0, "std", self.std, "other than 0")
+        scale = self.scale / self.std.astype(np.float64)
+        return scale.astype(np.float32), (self.shift - self.mean * scale).astype(np.float32)
+
     def lower(self, view: View, step: Step, *other_inputs: Batch) -> None:
         expect_images(view, four_axes="DHWC" if "D" in self.output_layout else "FHWC")
         layout = self.output_layout or view.layout
@@ -162,14 +170,12 @@ class CropMirrorNormalize(Cropper):
             )
         _check_per_channel(view, "mean", self.mean.shape[1])
         _check_per_channel(view, "std", self.std.shape[1])
-        require(self.std != 0, "std", self.std, "other than 0")
-        scale = self.scale / self.std.astype(np.float64)
-        view.normalize(scale, self.shift - self.mean * scale, self.dtype)
+        view.normalize(*self._scale_and_offset(), self.dtype)
         if self.pad_output and "C" in view.layout:
             channels = view.size("C")
             padded = np.where(channels > 0, 1 << np.frexp(channels - 1)[1].astype(np.int64), 0)
-            view.pad(np.zeros(1))
+            view.pad([0.0])
             view.crop("C", np.zeros_like(channels), padded)
         self.apply_window(view)
-        view.flip("W", self.mirror != 0)
+        view.flip("W", self.mirror)
         view.transpose(layout)

@@ -5,12 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from headrace._batch import Array, Batch, Workspace
+from headrace._batch import Batch, Workspace
 from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Maybe, PerSample, PerSampleList, PerSampleRagged, require
-from headrace._graph.operator import Seeded, Step, operator
-from headrace._primitives.random import Distribution, fill_random
+from headrace._graph.operator import Seeded, Step, constant_unless, operator
+from headrace._primitives.random import Distribution, Kind
 from headrace.errors import ArgumentError
 
 
@@ -28,8 +28,7 @@ class Generator(Seeded):
         if self.input_count and self.given("shape"):
             raise ArgumentError("The shape comes from either `shape` or the input, not both.")
 
-    def parameters(self) -> tuple[Distribution, Array, Array, Array | None]:
-        """The last arguments of fill_random."""
+    def distribution(self) -> Distribution:
         raise NotImplementedError
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
@@ -39,7 +38,7 @@ class Generator(Seeded):
         else:
             shapes = inputs[0].shapes if inputs else np.empty((step.size, 0), np.int64)
         target = workspace.allocate(shapes, self.default_type if self.dtype is None else self.dtype)
-        fill_random(workspace, target, self.setup.key, step.first_position, *self.parameters())
+        self.distribution().fill(workspace, target, self.setup.key, step.first_position)
         return [target]
 
 
@@ -51,10 +50,11 @@ class CoinFlip(Generator):
 
     probability = PerSample(float, 0.5, "The probability of 1.")
 
-    def parameters(self) -> tuple[Distribution, Array, Array, None]:
+    @constant_unless("probability")
+    def distribution(self) -> Distribution:
         chance = self.probability
         require((chance >= 0) & (chance <= 1), "probability", chance, "from 0 to 1")
-        return Distribution.BERNOULLI, chance, chance, None
+        return Distribution(Kind.BERNOULLI, chance, chance)
 
 
 @operator("random.uniform")
@@ -70,15 +70,13 @@ class Uniform(Generator):
         super().check()
         self.refuse_together(["range"], ["values"])
 
-    def parameters(self) -> tuple[Distribution, Array, Array, Array | None]:
+    @constant_unless("range", "values")
+    def distribution(self) -> Distribution:
         if self.given("values"):
             counts = np.ma.count(self.values, axis=1)
             require(counts > 0, "len(values)", counts, "at least 1")
-            return (
-                Distribution.CHOICE,
-                counts.cumsum() - counts,
-                counts,
-                np.ma.compressed(self.values),
+            return Distribution(
+                Kind.CHOICE, counts.cumsum() - counts, counts, np.ma.compressed(self.values)
             )
         if self.range.shape[1] != 2:
             raise ArgumentError(
@@ -91,7 +89,7 @@ class Uniform(Generator):
             self.range,
             "finite, with low <= high",
         )
-        return Distribution.UNIFORM, low, high, None
+        return Distribution(Kind.UNIFORM, low, high)
 
 
 @operator("random.normal")
@@ -101,6 +99,7 @@ class Normal(Generator):
     mean = PerSample(float, 0.0, "The distribution's mean.")
     stddev = PerSample(float, 1.0, "Its standard deviation.")
 
-    def parameters(self) -> tuple[Distribution, Array, Array, None]:
+    @constant_unless("mean", "stddev")
+    def distribution(self) -> Distribution:
         require(self.stddev >= 0, "stddev", self.stddev, "at least 0")
-        return Distribution.NORMAL, self.mean, self.stddev, None
+        return Distribution(Kind.NORMAL, self.mean, self.stddev)

@@ -1,10 +1,10 @@
 """Resizing."""
 
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 
+from headrace import _native
 from headrace._batch import Array, Batch
 from headrace._enums import DALIInterpType
 from headrace._graph import values
@@ -17,28 +17,27 @@ from headrace._graph.arguments import (
     Required,
     require,
 )
-from headrace._graph.operator import Fusable, Step, operator
+from headrace._graph.operator import Fusable, Step, constant_unless, operator
 from headrace._operators.layouts import expect_images, spatial_axes
 from headrace._operators.windows import RandomWindow
 from headrace._primitives.kinds import Primitive
-from headrace._primitives.planes import Filtering
-from headrace._primitives.view import View
+from headrace._primitives.view import Filters, View
 from headrace.errors import ArgumentError
 
-# Sizes and coordinates are single-precision numbers, which are exact up to here.
-_LARGEST = 2**24
+# In the order of ResizeMode in resize_sizes.h.
+_MODES = ("default", "stretch", "not_larger", "not_smaller")
 
 _interpolation = values.member_of(DALIInterpType)
 
 
-def _columns(name: str, numbers: Array, axes: str) -> list[Array]:
-    """One column for each axis. A single number serves all."""
+def _for_each_axis(name: str, numbers: Array, axes: str) -> Array:
+    """Checks that the rows broadcast to one number for each axis."""
     if numbers.shape[1] not in (1, len(axes)):
         raise ArgumentError(
             f"`{name}` must be one number or ({', '.join(axes)}), but has length "
             f"{numbers.shape[1]}."
         )
-    return [numbers[:, i % numbers.shape[1]].astype(np.float64) for i in range(len(axes))]
+    return numbers
 
 
 class Resampler(Fusable):
@@ -71,23 +70,14 @@ class Resampler(Fusable):
             )
         return filters
 
-    def resample(self, view: View, regions: dict[str, tuple[Array, Array, Array]]) -> None:
-        """Maps each axis's (start, signed length) in the input to a size."""
-        shrinking, enlarging = self._filter("min_filter"), self._filter("mag_filter")
-        filterings = {}
-        for axis, (start, length, size) in regions.items():
-            if not view.size(axis).all():
-                raise ArgumentError(
-                    f"An empty sample ({axis}=0) cannot be resized.",
-                    sample=int(view.size(axis).argmin()),
-                )
-            step = length / size
-            ratio = np.abs(step)
-            # The filter follows the rounded ratio, so that sizes that are equal count as equal.
-            chosen = np.where(ratio.astype(np.float32) > 1, shrinking, enlarging)
-            stretch = np.maximum(ratio, 1) if self.antialias else np.ones_like(ratio)
-            filterings[axis] = Filtering(size, start, step, chosen, stretch)
-        view.resample(filterings, view.dtype if self.dtype is None else self.dtype)
+    @constant_unless("interp_type", "min_filter", "mag_filter")
+    def _filters(self) -> Filters:
+        return Filters(self._filter("min_filter"), self._filter("mag_filter"), self.antialias)
+
+    def resample(self, view: View, axes: str, stretches: Array) -> None:
+        view.resample(
+            axes, stretches, self._filters(), view.dtype if self.dtype is None else self.dtype
+        )
 
 
 @operator("resize")
@@ -110,7 +100,7 @@ class Resize(Resampler):
         float, None, "The size of the longer side. The others keep their proportion."
     )
     mode = Option(
-        values.one_of("default", "stretch", "not_larger", "not_smaller"),
+        values.one_of(*_MODES),
         "default",
         'An axis without a size follows the others ("default") or stays as it is ("stretch"). '
         '"not_larger" and "not_smaller" keep the proportions and take the size as a bound.',
@@ -156,85 +146,41 @@ class Resize(Resampler):
         expect_images(view)
         axes = spatial_axes(view)
         extents = [view.size(axis) for axis in axes]
-        starts, lengths = self._region(axes, extents)
-        requested = self._requested(axes, view.samples)
-        exact_sizes = self._exact_sizes(
-            axes, [np.abs(r) for r in requested], [np.abs(n) for n in lengths]
-        )
-        regions = {}
-        for axis, start, length, asked, exact in zip(
-            axes, starts, lengths, requested, exact_sizes, strict=True
-        ):
-            require(exact <= _LARGEST, f"the output's {axis}", exact, "at most 2^24")
-            exact = exact.astype(np.float32).astype(np.float64)
-            size = np.maximum((exact + 0.5).astype(np.int64), 1)
-            kept = np.where(asked < 0, -length, length)
-            if self.subpixel_scale:
-                # A size far below one pixel would ask for an endless filter.
-                kept = kept * (size / np.maximum(exact, 1 / 32))
-            regions[axis] = start + (length - kept) / 2, kept, size
-        self.resample(view, regions)
+        stretches = self._requested_sizes(axes, view.samples).copy()
+        starts, lengths = stretches[..., 0], stretches[..., 1]
+        for column, extent in enumerate(extents):
+            lengths[:, column] = extent
+        if self.given("roi_start"):
+            unit = lengths if self.roi_relative else np.ones(1)
+            starts[:] = _for_each_axis("roi_start", self.roi_start, axes) * unit
+            lengths[:] = _for_each_axis("roi_end", self.roi_end, axes) * unit - starts
+        _native.settle_sizes(stretches, *self._mode_and_bounds(axes), self.subpixel_scale)
+        self.resample(view, axes, stretches)
         if not self.save_attrs:
             return []
         return [Batch.of_dense(np.stack(extents, axis=1).astype(np.int32), origins=view.origins)]
 
-    def _region(self, axes: str, extents: list[Array]) -> tuple[list[Array], list[Array]]:
-        """Each axis's start and signed length."""
-        if not self.given("roi_start"):
-            return [np.zeros(len(e)) for e in extents], [np.maximum(e, 1e-3) for e in extents]
-        corners = []
-        for name in ("roi_start", "roi_end"):
-            columns = _columns(name, getattr(self, name), axes)
-            if self.roi_relative:
-                columns = [column * extent for column, extent in zip(columns, extents, strict=True)]
-            for column in columns:
-                require(
-                    np.abs(column) <= _LARGEST, name, getattr(self, name), "within 2^24 pixels of 0"
-                )
-            corners.append(columns)
-        lengths = [end - start for start, end in zip(*corners, strict=True)]
-        return corners[0], [np.copysign(np.maximum(np.abs(n), 1e-3), n) for n in lengths]
-
-    def _requested(self, axes: str, samples: int) -> list[Array]:
+    @constant_unless("size", "resize_x", "resize_y", "resize_z", "resize_shorter", "resize_longer")
+    def _requested_sizes(self, axes: str, samples: int) -> Array:
+        """Stretches in which only the size is set."""
+        stretches = np.zeros((samples, len(axes), 3))
         for name in self.given("size", "resize_shorter", "resize_longer"):
-            return _columns(name, getattr(self, name).reshape(samples, -1), axes)
-        names = ("resize_z", "resize_y", "resize_x")[-len(axes) :]
-        return [
-            getattr(self, n).astype(np.float64) if self.given(n) else np.zeros(samples)
-            for n in names
-        ]
+            stretches[..., 2] = _for_each_axis(name, getattr(self, name).reshape(samples, -1), axes)
+        for column, name in enumerate(("resize_z", "resize_y", "resize_x")[-len(axes) :]):
+            if self.given(name):
+                stretches[:, column, 2] = getattr(self, name)
+        return stretches
 
-    def _exact_sizes(self, axes: str, requested: list[Array], lengths: list[Array]) -> list[Array]:
-        """The sizes before rounding. A request of 0 is open."""
-        mode = {"resize_shorter": "not_smaller", "resize_longer": "not_larger"}.get(
-            "".join(self.given("resize_shorter", "resize_longer")), self.mode
-        )
-        bounds = _columns("max_size", np.array([self.max_size or [np.inf]]), axes)
-        scales = [size / length for size, length in zip(requested, lengths, strict=True)]
-        if mode in ("not_larger", "not_smaller"):
-            pick = np.minimum if mode == "not_larger" else np.maximum
-            open_scale = np.inf if mode == "not_larger" else -np.inf
-            scale = reduce(pick, [np.where(s == 0, open_scale, s) for s in scales])
-            scale = np.where(reduce(np.add, scales) == 0, 1, scale)
-            scale = reduce(np.minimum, [b / n for b, n in zip(bounds, lengths, strict=True)], scale)
-            return [scale * length for length in lengths]
-        sizes = requested
-        if not all(size.all() for size in requested):
-            common: Array | float = 1.0
-            if mode == "default":
-                known = np.maximum(sum(s != 0 for s in scales), 1)
-                common = reduce(np.multiply, [np.where(s == 0, 1, s) for s in scales]) ** (
-                    1 / known
-                )
-            sizes = [
-                np.where(size == 0, common * n, size)
-                for size, n in zip(sizes, lengths, strict=True)
-            ]
-        return [np.minimum(size, bound) for size, bound in zip(sizes, bounds, strict=True)]
+    @constant_unless()
+    def _mode_and_bounds(self, axes: str) -> tuple[int, list[float]]:
+        mode = "not_smaller" if self.given("resize_shorter") else self.mode
+        mode = "not_larger" if self.given("resize_longer") else mode
+        bounds = _for_each_axis("max_size", np.array([self.max_size or [np.inf]]), axes)
+        return _MODES.index(mode), np.broadcast_to(bounds[0], len(axes)).tolist()
 
 
 def _height_and_width(value: object) -> tuple[int, int]:
-    sizes = values.list_of(values.bounded(1, _LARGEST))(value)
+    sizes = values.list_of(values.bounded(1, 2**24))(value)
     if len(sizes) not in (1, 2):
         raise values.WrongValue("one number or (H, W)")
     return sizes[0], sizes[-1]
@@ -252,8 +198,8 @@ class RandomResizedCrop(RandomWindow, Resampler):
             raise ArgumentError(
                 f"The operator takes images and clips, but the input's layout is {view.layout!r}."
             )
-        window = self.window(view, step)
-        sizes = (np.full(view.samples, size) for size in self.size)
-        self.resample(
-            view, {axis: (*window[axis], size) for axis, size in zip("HW", sizes, strict=True)}
-        )
+        stretches = np.empty((view.samples, 2, 3))
+        for column, (start, length) in enumerate(self.window(view, step).values()):
+            stretches[:, column, 0], stretches[:, column, 1] = start, length
+        stretches[..., 2] = self.size
+        self.resample(view, "HW", stretches)

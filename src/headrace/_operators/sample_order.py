@@ -50,7 +50,9 @@ class SampleOrder:
             start = self._start(shard)
             length = self._start(shard + 1) - start
             taken = min(count, (self.padded_length or length) - offset)
-            part = np.minimum(np.arange(offset, offset + taken), length - 1)
+            part = np.arange(offset, offset + taken)
+            if offset + taken > length:
+                part = np.minimum(part, length - 1)
             if self.shard_key is not None:
                 part = _rng.permute(_rng.derive(self.shard_key, epoch, shard), length, part)
             part += start

@@ -5,8 +5,7 @@ import numpy as np
 from headrace._batch import Array
 from headrace._graph import values
 from headrace._graph.arguments import Option, PerSample, PerSampleList, require
-from headrace._graph.operator import Operator, Seeded, Step
-from headrace._operators.layouts import spatial_axes
+from headrace._graph.operator import Operator, Seeded, Step, constant_unless
 from headrace._primitives.random import random_crops
 from headrace._primitives.view import View
 from headrace.errors import ArgumentError
@@ -15,6 +14,7 @@ from headrace.errors import ArgumentError
 Window = dict[str, tuple[Array, Array]]
 
 LARGEST_EXTENT = 2**30
+_POSITIONS = ("crop_pos_x", "crop_pos_y", "crop_pos_z")
 
 
 def round_half_away(numbers: Array) -> Array:
@@ -24,9 +24,7 @@ def round_half_away(numbers: Array) -> Array:
 
 def crop_inside(view: View, window: Window, advice: str) -> None:
     for axis, (start, size) in window.items():
-        outside = (start < 0) | (start + size > view.size(axis))
-        if outside.any():
-            i = int(outside.argmax())
+        if (i := view.first_outside(axis, start, size)) is not None:
             spans = ", ".join(
                 f"{a} {begin[i]} to {begin[i] + n[i]}" for a, (begin, n) in window.items()
             )
@@ -66,9 +64,9 @@ class FixedWindow(Operator):
     def has_window(self) -> bool:
         return bool(self.given("crop", "crop_w"))
 
-    def window(self, view: View) -> Window:
-        if not self.has_window():
-            return {}
+    @constant_unless("crop", "crop_w", "crop_h", "crop_d")
+    def _sizes(self) -> list[Array]:
+        """From W backwards."""
         if not self.given("crop"):
             sizes = [
                 (name, getattr(self, name)) for name in self.given("crop_d", "crop_h", "crop_w")
@@ -79,24 +77,28 @@ class FixedWindow(Operator):
             raise ArgumentError(
                 f"`crop` must be (H, W) or (D, H, W), but has length {self.crop.shape[1]}."
             )
-        axes = (
-            ("W", "crop_pos_x"),
-            ("H", "crop_pos_y"),
-            ("D" if "D" in spatial_axes(view) else "F", "crop_pos_z"),
-        )
+        for name, size in sizes:
+            require((size >= 0) & (size <= LARGEST_EXTENT), name, size, "from 0 to 2^30")
+        return [size.astype(np.int64) for _, size in reversed(sizes)]
+
+    @constant_unless(*_POSITIONS)
+    def _positions(self) -> list[Array]:
+        for name in self.given(*_POSITIONS):
+            position = getattr(self, name)
+            require((position >= 0) & (position <= 1), name, position, "from 0 to 1")
+        return [getattr(self, name).astype(np.float64) for name in _POSITIONS]
+
+    def window(self, view: View) -> Window:
+        if not self.has_window():
+            return {}
         window = {}
-        for (axis, position_name), (size_name, wanted) in zip(axes, sizes[::-1], strict=False):
-            if axis not in view.layout:
-                continue
-            position, extent = getattr(self, position_name), view.size(axis)
-            require((position >= 0) & (position <= 1), position_name, position, "from 0 to 1")
-            require((wanted >= 0) & (wanted <= LARGEST_EXTENT), size_name, wanted, "from 0 to 2^30")
-            size = np.where(wanted >= 1, wanted.astype(np.int64), extent)
-            corner = position * (extent - size).astype(np.float64)
-            window[axis] = (
-                round_half_away(corner) if self.rounding == "round" else corner.astype(np.int64),
-                size,
-            )
+        axes = "WHD" if "D" in view.layout else "WHF" if "F" in view.layout else "WH"
+        for axis, wanted, position in zip(axes, self._sizes(), self._positions(), strict=False):
+            extent = view.size(axis)
+            size = wanted if wanted.all() else np.where(wanted, wanted, extent)
+            corner = position * (extent - size)
+            start = round_half_away(corner) if self.rounding == "round" else corner.astype(np.int64)
+            window[axis] = start, size
         return dict(reversed(window.items()))
 
 
@@ -108,9 +110,11 @@ def _range(value: object) -> tuple[float, float]:
 
 
 class RandomWindow(Seeded):
-    random_area = Option(_range, (0.08, 1.0), "The range of the window's share of the image.")
+    random_area = Option(
+        _range, _range((0.08, 1.0)), "The range of the window's share of the image."
+    )
     random_aspect_ratio = Option(
-        _range, (0.75, 1.333333), "The range of the window's width over its height."
+        _range, _range((0.75, 1.333333)), "The range of the window's width over its height."
     )
     num_attempts = Option(
         values.bounded(0, 1 << 20),
@@ -124,8 +128,8 @@ class RandomWindow(Seeded):
             step.first_position,
             view.size("H"),
             view.size("W"),
-            _range(self.random_area),
-            _range(self.random_aspect_ratio),
+            self.random_area,
+            self.random_aspect_ratio,
             self.num_attempts,
         )
         return {"H": (top, height), "W": (left, width)}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from headrace import _native
-from headrace._batch import Array, Batch, Origins, Workspace, data_type_of
+from headrace._batch import Array, Batch, Origins, Workspace, data_type_of, dense_shapes
 from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._primitives.view import View
 from headrace.errors import ArgumentError, ArgumentTypeError, DeviceError
@@ -91,7 +91,7 @@ def _packed(workspace: Workspace, array: Foreign, strides: Sequence[int]) -> For
     source = Batch(
         array.owner, array.address, np.array([array.shape]), array.dtype, gpu=workspace.gpu
     )
-    view = View(workspace.at(_native.Memory.DEVICE), source, list(np.array(strides)[:, None]))
+    view = View(workspace.at(_native.Memory.DEVICE), source, strides)
     packed = view.compute()
     return Foreign(packed.owner, packed.address, array.shape, array.dtype, True)
 
@@ -127,5 +127,5 @@ def view_dense(array: Foreign, gpu: _native.Gpu | None) -> Batch:
         raise ArgumentError(
             "A batch is a list of samples or an array with an axis of samples, not a single number."
         )
-    shapes = np.tile(np.array(array.shape[1:], np.int64), (array.shape[0], 1))
+    shapes = dense_shapes(array.shape)
     return Batch(array.owner, array.address, shapes, array.dtype, gpu=gpu if array.on_gpu else None)

@@ -3,13 +3,14 @@
 import enum
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 
 
-class Distribution(enum.IntEnum):
-    """As in random.cuh, which also says what `a` and `b` mean for each."""
+class Kind(enum.IntEnum):
+    """Distribution in random.cuh, which also says what the two parameters mean for each."""
 
     UNIFORM = 0
     NORMAL = 1
@@ -17,22 +18,27 @@ class Distribution(enum.IntEnum):
     CHOICE = 3
 
 
-def fill_random(
-    workspace: Workspace,
-    target: Batch,
-    key: int,
-    first: int,
-    distribution: Distribution,
-    a: Array,
-    b: Array,
-    choices: Array | None = None,
-) -> None:
-    draws = np.empty(len(target), _native.DRAW)
-    draws["target"], draws["count"], draws["a"], draws["b"] = target.addresses, target.counts, a, b
-    table = np.array(() if choices is None else choices, np.float64)
-    _native.fill_random(
-        workspace.lane, workspace.on_gpu, key, first, distribution, target.dtype, draws, table
-    )
+class Distribution:
+    """Each sample's distribution."""
+
+    def __init__(self, kind: Kind, a: Array, b: Array, choices: ArrayLike = ()) -> None:
+        self._kind = kind
+        self._parameters = np.stack([a, b], axis=1, dtype=np.float64)
+        self._choices = np.array(choices, np.float64)
+
+    def fill(self, workspace: Workspace, target: Batch, key: int, first: int) -> None:
+        _native.fill_random(
+            workspace.lane,
+            workspace.on_gpu,
+            target.address,
+            target.shapes,
+            target.dtype,
+            key,
+            first,
+            self._kind,
+            self._parameters,
+            self._choices,
+        )
 
 
 def random_crops(
@@ -46,7 +52,5 @@ def random_crops(
 ) -> Array:
     """Four rows: top, left, height and width."""
     windows = np.empty((4, len(heights)), np.int64)
-    _native.random_crops(
-        key, first, area, aspect_ratio, attempts, heights.copy(), widths.copy(), windows
-    )
+    _native.random_crops(key, first, area, aspect_ratio, attempts, heights, widths, windows)
     return windows

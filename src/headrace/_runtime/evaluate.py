@@ -7,12 +7,14 @@ from headrace._batch import Batch, Workspace
 from headrace._graph.nodes import Node
 from headrace._graph.operator import Fusable, Step
 from headrace._plan.planner import Edge, Plan, Stage, edge_of
-from headrace.errors import DeviceError, Error
+from headrace.errors import ArgumentError, DeviceError, Error
 
-DEVICE_FAILURES = (_native.CudaError, MemoryError)
+NATIVE_FAILURES = (_native.BadSample, _native.CudaError, MemoryError)
 
 
-def device_error(failure: Exception) -> DeviceError:
+def translate(failure: Exception) -> Error:
+    if isinstance(failure, _native.BadSample):
+        return ArgumentError(failure.args[0], sample=failure.args[1])
     if isinstance(failure, MemoryError):
         return DeviceError(
             f"Out of memory: {failure}.",
@@ -54,8 +56,8 @@ def _run_stage(
         assert view is not None
         node = stage.nodes[0]  # what fails from here on is the source's data
         return [view.compute(), *map(workspace.bring, further)]
-    except (Error, *DEVICE_FAILURES) as failure:
-        error = failure if isinstance(failure, Error) else device_error(failure)
+    except (Error, *NATIVE_FAILURES) as failure:
+        error = failure if isinstance(failure, Error) else translate(failure)
         error._blame(node.title, node.site)
         if origins := next(
             (batches[edge].origins for edge in stage.reads if batches[edge].origins), None

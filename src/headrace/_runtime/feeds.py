@@ -13,7 +13,7 @@ from headrace._graph.nodes import Node, blaming
 from headrace._native import Memory
 from headrace._operators.external_source import ExternalSource
 from headrace._primitives import gather
-from headrace._runtime.evaluate import DEVICE_FAILURES, device_error
+from headrace._runtime.evaluate import NATIVE_FAILURES, translate
 from headrace.errors import ArgumentError
 from headrace.tensors import TensorGPU, _origins_of, _stream_handle, _Tensor, _TensorList
 
@@ -54,8 +54,8 @@ class Feed:
                 if stream is not None and self._workspace.gpu:
                     self._workspace.lane.follow(_stream_handle(stream))
                 yield
-            except DEVICE_FAILURES as failure:
-                raise device_error(failure) from None
+            except NATIVE_FAILURES as failure:
+                raise translate(failure) from None
 
     def convert(
         self, data: Any, output: int = 0, layout: str | None = None, stream: Any = None

@@ -1,0 +1,145 @@
+// A batch of encoded images. JPEG files are handled here from start to end; Python is told only of
+// the samples that need it.
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "../geometry.h"
+#include "../host_decoder.h"
+#include "../value_steps.h"
+#include "bindings.h"
+
+namespace headrace {
+namespace {
+
+class Images {
+ public:
+  Images(u64 address, nb::handle py_sizes, i32 color_space, bool adjust_orientation)
+      : color_space_(color_space), adjust_orientation_(adjust_orientation) {
+    const Records<const i64> sizes(py_sizes);
+    const nb::gil_scoped_release unlocked;
+    images_.resize(sizes.size());
+    // A header takes less time than waking a thread for it would.
+    for (size_t i = 0; i < sizes.size(); address += sizes[i++]) {
+      images_[i].header = read_jpeg_header(reinterpret_cast<const u8*>(address), sizes[i]);
+      if (!adjust_orientation) images_[i].header.orientation = 1;
+    }
+  }
+
+  const JpegHeader& header(size_t i) const { return images_.at(i).header; }
+
+  std::vector<size_t> unread() const {
+    return select([](const EncodedImage& image) { return image.header.kind <= JpegKind::kBroken; });
+  }
+
+  void set_header(size_t i, i32 height, i32 width, i32 channels, i32 orientation) {
+    JpegHeader& header = images_.at(i).header;
+    header.height = height, header.width = width, header.components = channels;
+    header.orientation = adjust_orientation_ ? orientation : 1;
+  }
+
+  void upright_shapes(nb::handle py_target) const {
+    const Records<i64> target(py_target, images_.size());
+    for (size_t i = 0; i < images_.size(); ++i) {
+      const JpegHeader& header = images_[i].header;
+      const bool transposed = header.orientation >= 5;
+      target[3 * i + transposed] = header.height;
+      target[3 * i + !transposed] = header.width;
+      target[3 * i + 2] = color_space_ == kAnyData ? header.components
+                          : color_space_ == kGray  ? 1
+                                                   : 3;
+    }
+  }
+
+  // Every four channels count as an image, or a header could get around the limit by them.
+  std::vector<size_t> larger_than(double pixels) const {
+    return select([&](const EncodedImage& image) {
+      const JpegHeader& header = image.header;
+      return double(header.height) * header.width * ceil_div<i64>(header.components, 4) > pixels;
+    });
+  }
+
+  // Gives the samples that need set_pixels().
+  std::vector<size_t> choose_routes(bool on_gpu) {
+    for (EncodedImage& image : images_) {
+      const bool baseline = image.header.kind == JpegKind::kBaseline;
+      if (has_libjpeg() && (baseline || image.header.kind == JpegKind::kEightBit))
+        image.route = kLibjpeg;
+      if (on_gpu && baseline) image.route = kGpuJpeg;
+    }
+    return select([](const EncodedImage& image) { return image.route == kPixels; });
+  }
+
+  void set_pixels(size_t i, u64 address, std::array<i64, 3> stride, i32 type, i32 channels) {
+    images_.at(i).pixels = {address, {stride[0], stride[1], stride[2]}, type, channels};
+  }
+
+  std::vector<Failure> decode_into(Lane& lane, bool on_gpu, const Geometry& geometry,
+                                   const PlaneAxes& axes, ValueSteps& steps, u64 target,
+                                   bool only_crops) {
+    const nb::gil_scoped_release unlocked;
+    for (size_t i = 0; i < images_.size(); ++i) {
+      images_[i].top = geometry.window_start(axes[0], i);
+      images_[i].left = geometry.window_start(axes[1], i);
+    }
+    DecodeBatch batch{images_,
+                      geometry.planes(axes, 0, steps.source_type(), target, steps.target_type()),
+                      {},
+                      color_space_,
+                      only_crops};
+    batch.recipe = steps.recipe(images_.size(), batch.planes);
+    return decode(lane, on_gpu, batch);
+  }
+
+  std::vector<size_t> decoded_on_cpu() const {
+    return select([](const EncodedImage& image) { return image.route != kGpuJpeg; });
+  }
+
+ private:
+  template <class Wanted>
+  std::vector<size_t> select(Wanted wanted) const {
+    std::vector<size_t> indices;
+    for (size_t i = 0; i < images_.size(); ++i) {
+      if (wanted(images_[i])) indices.push_back(i);
+    }
+    return indices;
+  }
+
+  std::vector<EncodedImage> images_;
+  const i32 color_space_;
+  const bool adjust_orientation_;
+};
+
+}  // namespace
+
+void bind_images(nb::module_& module) {
+  nb::class_<JpegHeader>(module, "ImageHeader")
+      .def_prop_ro("note", [](const JpegHeader& self) { return self.note; })
+      .def_ro("height", &JpegHeader::height)
+      .def_ro("width", &JpegHeader::width)
+      .def_ro("channels", &JpegHeader::components)
+      .def_ro("precision", &JpegHeader::precision)
+      .def_ro("orientation", &JpegHeader::orientation)
+      .def_ro("has_end_marker", &JpegHeader::has_end_marker);
+
+  nb::class_<Images>(module, "Images")
+      .def(nb::init<u64, nb::handle, i32, bool>())
+      .def("header", &Images::header)
+      .def("unread", &Images::unread)
+      .def("set_header", &Images::set_header)
+      .def("upright_shapes", &Images::upright_shapes)
+      .def("larger_than", &Images::larger_than)
+      .def("choose_routes", &Images::choose_routes)
+      .def("set_pixels", &Images::set_pixels)
+      .def("decode", &Images::decode_into)
+      .def("decoded_on_cpu", &Images::decoded_on_cpu);
+
+  module.def("load_libjpeg", load_libjpeg);
+  module.def("exif_orientation", [](nb::handle py_block) {
+    const Records<const u8> block(py_block);
+    return exif_orientation(block.data(), block.size());
+  });
+}
+
+}  // namespace headrace

@@ -1,0 +1,121 @@
+// The parts of a fused pass. Each call takes an argument for every sample, so that Python's share
+// of a batch is a few calls whatever its size.
+#include "../transform.h"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/vector.h>
+
+#include "../resize_sizes.h"
+#include "../value_steps.h"
+#include "bindings.h"
+
+namespace headrace {
+namespace {
+
+using Integers = Records<const i64>;
+
+void sizes(const Geometry& self, size_t axis, nb::handle py_target) {
+  const Records<i64> target(py_target, self.samples());
+  for (size_t i = 0; i < self.samples(); ++i) target[i] = self.size(axis, i);
+}
+
+void shapes(const Geometry& self, nb::handle py_target) {
+  const Records<i64> target(py_target, self.samples());
+  for (size_t i = 0; i < target.size(); ++i)
+    target[i] = self.size(i % self.axes(), i / self.axes());
+}
+
+void crop(Geometry& self, size_t axis, nb::handle py_starts, nb::handle py_sizes) {
+  const Integers starts(py_starts, self.samples()), sizes(py_sizes, self.samples());
+  for (size_t i = 0; i < self.samples(); ++i) self.crop(axis, i, starts[i], sizes[i]);
+}
+
+// The first sample whose window reaches outside, or -1.
+i64 first_outside(const Geometry& self, size_t axis, nb::handle py_starts, nb::handle py_sizes) {
+  const Integers starts(py_starts, self.samples()), sizes(py_sizes, self.samples());
+  for (size_t i = 0; i < self.samples(); ++i) {
+    if (starts[i] < 0 || starts[i] + sizes[i] > self.size(axis, i)) return i;
+  }
+  return -1;
+}
+
+// The first sample that has another extent, or -1.
+i64 first_unlike(const Geometry& self, size_t axis, i64 extent) {
+  for (size_t i = 0; i < self.samples(); ++i) {
+    if (self.size(axis, i) != extent) return i;
+  }
+  return -1;
+}
+
+// Tells whether any sample was flipped.
+bool flip(Geometry& self, size_t axis, nb::handle py_flags) {
+  const Integers flags(py_flags, self.samples());
+  bool any = false;
+  for (size_t i = 0; i < self.samples(); ++i) {
+    if (flags[i]) self.flip(axis, i), any = true;
+  }
+  return any;
+}
+
+// `stretches` is [sample, axis, (start, length, size)], and `column` picks the axis in it.
+void resample(Geometry& self, size_t axis, nb::handle py_stretches, size_t column,
+              nb::handle py_shrinking, nb::handle py_enlarging, bool antialias) {
+  const Records<const double> numbers(py_stretches, self.samples());
+  const Integers shrinking(py_shrinking, self.samples()), enlarging(py_enlarging, self.samples());
+  const Stretch* stretches = reinterpret_cast<const Stretch*>(numbers.data()) + column;
+  for (size_t i = 0; i < self.samples(); ++i) {
+    self.resample(axis, i, stretches[i * numbers.columns()], shrinking[i], enlarging[i], antialias);
+  }
+}
+
+void py_settle_sizes(nb::handle py_stretches, i32 mode, std::vector<double> max_size,
+                     bool subpixel_scale) {
+  const Records<double> numbers(py_stretches);
+  const ResizeRule rule{ResizeMode(mode), std::move(max_size), subpixel_scale};
+  for (size_t i = 0; i < numbers.rows(); ++i) {
+    settle_sizes(rule, i, reinterpret_cast<Stretch*>(numbers.data()) + i * numbers.columns());
+  }
+}
+
+void py_transform(Lane& lane, bool on_gpu, const Geometry& geometry, const PlaneAxes& axes,
+                  ValueSteps& steps, u64 source, u64 target) {
+  const nb::gil_scoped_release unlocked;
+  const auto planes =
+      geometry.planes(axes, source, steps.source_type(), target, steps.target_type());
+  transform(lane, on_gpu, planes, steps.recipe(geometry.samples(), planes));
+}
+
+}  // namespace
+
+void bind_transform(nb::module_& module) {
+  nb::class_<Geometry>(module, "Geometry")
+      .def("__init__",
+           [](Geometry* self, nb::handle shapes, const std::vector<i64>& strides) {
+             new (self)
+                 Geometry(ShapesArgument(shapes), strides.empty() ? nullptr : strides.data());
+           })
+      .def("sizes", sizes)
+      .def("shapes", shapes)
+      .def("crop", crop)
+      .def("first_outside", first_outside)
+      .def("first_unlike", first_unlike)
+      .def("flip", flip)
+      .def("resample", resample)
+      .def("transpose", &Geometry::transpose);
+
+  nb::class_<ValueSteps>(module, "ValueSteps")
+      .def(nb::init<i32>())
+      .def("resample_to", &ValueSteps::resample_to)
+      .def("set_fill", &ValueSteps::set_fill)
+      .def("cast", [](ValueSteps& self, i32 type) { self.add(type, {}, {}); })
+      .def("normalize", [](ValueSteps& self, i32 type, nb::handle scale, nb::handle offset) {
+        self.add(type, Records<const float>(scale).copy(), Records<const float>(offset).copy());
+      });
+
+  module.attr("MAX_STEPS") = kMaxSteps;
+  module.def("settle_sizes", py_settle_sizes);
+  module.def("transform", py_transform);
+  module.def("simd_level", simd_level);
+}
+
+}  // namespace headrace

@@ -1,0 +1,60 @@
+#include "resize_sizes.h"
+
+#include <cmath>
+
+namespace headrace {
+namespace {
+
+// Sizes and coordinates are single-precision numbers, which are exact up to here.
+constexpr double kLargest = 0x1p24;
+constexpr double kShortest = 1e-3;
+
+// The scale that the mode gives to the axes without a size, or to all of them.
+double common_scale(const ResizeRule& rule, const Stretch* stretches) {
+  double product = 1, least = INFINITY, most = 0, bound = INFINITY;
+  size_t given = 0;
+  for (size_t axis = 0; axis < rule.max_size.size(); ++axis) {
+    const double length = std::abs(stretches[axis].length),
+                 scale = std::abs(stretches[axis].size) / length;
+    bound = lesser(bound, rule.max_size[axis] / length);
+    if (scale == 0) continue;
+    ++given, product *= scale, least = lesser(least, scale), most = greater(most, scale);
+  }
+  if (rule.mode == ResizeMode::kStretch) return 1;
+  if (rule.mode == ResizeMode::kDefault) return given == 2 ? std::sqrt(product) : product;
+  return lesser(bound, !given ? 1 : rule.mode == ResizeMode::kNotLarger ? least : most);
+}
+
+}  // namespace
+
+void settle_sizes(const ResizeRule& rule, size_t sample, Stretch* stretches) {
+  for (Stretch* stretch = stretches; stretch != stretches + rule.max_size.size(); ++stretch) {
+    if (!(std::abs(stretch->start) <= kLargest &&
+          std::abs(stretch->start + stretch->length) <= kLargest)) {
+      throw BadSample(sample, "The input, `roi_start` and `roi_end` must lie within 2^24 pixels.");
+    }
+    if (std::isnan(stretch->size)) throw BadSample(sample, "The size to resize to is NaN.");
+    stretch->length = std::copysign(greater(std::abs(stretch->length), kShortest), stretch->length);
+  }
+  const double scale = common_scale(rule, stretches);
+  const bool keeps_proportions =
+      rule.mode == ResizeMode::kNotLarger || rule.mode == ResizeMode::kNotSmaller;
+  for (size_t axis = 0; axis < rule.max_size.size(); ++axis) {
+    auto& [start, length, size] = stretches[axis];
+    const double wanted =
+        keeps_proportions || size == 0 ? scale * std::abs(length) : std::abs(size);
+    const double exact = float(lesser(wanted, rule.max_size[axis]));
+    if (!(exact <= kLargest)) {
+      throw BadSample(sample,
+                      "An output size must be at most 2^24, but is " + std::to_string(exact) + ".");
+    }
+    double kept = size < 0 ? -length : length;
+    size = greater(std::round(exact), 1.0);
+    // A size far below one pixel would ask for an endless filter.
+    if (rule.subpixel_scale) kept *= size / greater(exact, 1.0 / 32);
+    start += (length - kept) / 2;
+    length = kept;
+  }
+}
+
+}  // namespace headrace
