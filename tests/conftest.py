@@ -1,11 +1,15 @@
 import os
 
 import pytest
+from helpers import encode, picture
 
 from headrace import _native
+from headrace._codecs.jpeg import libjpeg_problem
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("libjpeg") and libjpeg_problem():
+        pytest.skip(libjpeg_problem())
     needs_real = item.get_closest_marker("real_gpu")
     if not (needs_real or item.get_closest_marker("gpu")):
         return
@@ -31,8 +35,6 @@ def _no_forced_device(monkeypatch):
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """Ten JPEG files of different sizes, in three class folders."""
-    from helpers import encode, picture
-
     root = tmp_path_factory.mktemp("photos")
     for i in range(10):
         folder = root / "abc"[i * 3 // 10]

@@ -56,7 +56,9 @@ BAD = {
 }
 
 
-@pytest.mark.parametrize("case", BAD)
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=[pytest.mark.libjpeg] * (c == "between scans")) for c in BAD]
+)
 def test_the_error_names_the_file_and_the_next_batch_works(tmp_path, device, case):
     content, complaint = BAD[case]
     (tmp_path / "good.jpg").write_bytes(GOOD)
@@ -91,6 +93,7 @@ def test_the_error_names_the_file_and_the_next_batch_works(tmp_path, device, cas
     ],
     ids=["early end", "wrong restart", "missing restart"],
 )
+@pytest.mark.libjpeg
 def test_damage_inside_the_scan(device, file):
     with pytest.raises(SampleError, match="damaged"):
         decode([GOOD, file], device)

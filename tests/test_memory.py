@@ -13,6 +13,8 @@ def held():
 @pytest.mark.parametrize("ending", ["close", "drop"])
 def test_memory_is_flat_and_returned(photos, device, ending):
     def graph():
+        # With a source, one batch is in flight, so the levels do not depend on timing.
+        fn.external_source(lambda: [0] * 5, preserve=True)
         files, _ = fn.readers.file(file_root=photos, random_shuffle=True)
         x = fn.decoders.image_random_crop(files, device=decoder_device(device))
         # Sizes that vary, and are large enough to be pooled.
@@ -28,7 +30,7 @@ def test_memory_is_flat_and_returned(photos, device, ending):
         pipe.run()
         levels.append(held() - before)
     half = len(levels) // 2
-    assert 0 < max(levels[half:]) <= 1.5 * max(levels[:half])
+    assert 0 < max(levels[half:]) <= 1.25 * max(levels[:half])
     if ending == "close":
         pipe.close()
     else:

@@ -82,6 +82,7 @@ def outcomes(files, device, cropped):
 
 
 @pytest.mark.parametrize("cropped", [False, True])
+@pytest.mark.libjpeg
 def test_mutated_jpegs(device, cropped):
     rng = random.Random(int(cropped))
     files = [mutate(JPEGS[i % len(JPEGS)], rng) for i in range(MUTANTS)]

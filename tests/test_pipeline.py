@@ -1,6 +1,7 @@
 import inspect
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -207,9 +208,19 @@ def test_dropping_a_pipeline_ends_its_threads(photos):
     before = set(threading.enumerate())
     pipe = train(photos)
     pipe.run()
-    assert set(threading.enumerate()) - before
+    started = set(threading.enumerate()) - before
     del pipe
-    assert not set(threading.enumerate()) - before
+    assert {thread.is_alive() for thread in started} == {False}
+
+
+def test_a_pipeline_may_be_collected_inside_a_lock_that_its_lanes_need():
+    gate = threading.Lock()
+    pipe = build(fn.random.uniform, batch_size=1)
+    blocked = pipe._running()._lanes.submit(lambda: time.sleep(0.2) or gate.acquire(timeout=30))
+    with gate:
+        time.sleep(0.1)
+        del pipe
+    assert blocked.result()
 
 
 def test_importing_is_quick_and_light():
@@ -226,7 +237,7 @@ def test_exit_is_clean_and_a_fork_gets_an_error(photos, device):
     code = f"""
 import os, warnings
 from test_pipeline import train, Error
-warnings.simplefilter("ignore", DeprecationWarning)
+warnings.simplefilter("ignore")
 pipe = train({str(photos)!r}, {device!r})
 kept = pipe.run()
 if os.fork() == 0:
@@ -238,4 +249,5 @@ if os.fork() == 0:
 os.wait()
 pipe.run()
 """
-    assert python(code).startswith("The pipeline was built before this process was forked")
+    (line,) = python(code).splitlines()
+    assert line.startswith("The pipeline was built before this process was forked")

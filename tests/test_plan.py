@@ -48,6 +48,7 @@ def test_the_training_recipe_is_one_pass(photos, device):
         lambda x: fn.random_resized_crop(x, size=8, random_area=[0.01, 0.02], seed=3),
     ],
 )
+@pytest.mark.libjpeg
 def test_crops_reach_the_decoder(device, crop):
     """Damage below the crop goes unseen only if those rows are never decoded."""
     whole = encode(picture(800, 64))

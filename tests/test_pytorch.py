@@ -4,7 +4,7 @@ import torch
 from helpers import build, decoder_device
 
 from headrace import fn, pipeline_def, types
-from headrace.errors import ArgumentError, HeadraceWarning, SampleError
+from headrace.errors import ArgumentError, DeviceError, HeadraceWarning, SampleError
 from headrace.plugin.pytorch import DALIClassificationIterator, DALIGenericIterator, LastBatchPolicy
 
 
@@ -58,6 +58,13 @@ def test_memory_is_not_reused_under_a_lagging_consumer(photos):
     torch.cuda.synchronize()
     reference = train(photos, "cpu", 128)
     assert all(torch.equal(copy.cpu(), torch.from_dlpack(reference.run()[0])) for copy in copies)
+
+
+@pytest.mark.gpu
+def test_a_pytorch_without_cuda_is_named(photos, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(DeviceError, match="Install a CUDA build of PyTorch"):
+        next(DALIClassificationIterator(train(photos, "gpu"), reader_name="Reader"))
 
 
 def test_fill_borrows_from_the_next_epoch(photos):

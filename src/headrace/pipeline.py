@@ -69,7 +69,7 @@ class Pipeline:
         num_threads: The threads for work on the CPU. By default one for each core, at most 8.
         device_id: The GPU. By default the current one, or the CPU on a machine that has none.
         seed: Fixes the sample order and every random choice, on any device.
-        prefetch_queue_depth: How many batches are prepared ahead.
+        prefetch_queue_depth: How many batches are prepared ahead, on each device in use.
         output_dtype: The type that the outputs must have: one for all, or a list.
         output_ndim: Likewise their rank.
         output_layout: Likewise their layout.
@@ -127,7 +127,6 @@ class Pipeline:
         self._gpu: _native.Gpu | None = None
         self._executor: Executor | None = None
         self._counters = Counters()
-        self._finalizer: Callable[[], object] = lambda: None
         self._closed = False
 
     @property
@@ -223,7 +222,8 @@ class Pipeline:
             except NATIVE_FAILURES as failure:
                 raise translate(failure) from None
             self._counters = self._executor.counters
-            self._finalizer = weakref.finalize(self, self._executor.close)
+            self._finalizer = weakref.finalize(self, self._executor.abandon)
+            self._finalizer.atexit = False
         return self._executor
 
     def run(self, cuda_stream: object = None, /, **pipeline_inputs: Any) -> tuple[Any, ...]:
@@ -336,8 +336,10 @@ class Pipeline:
 
         Batches that you still hold stay valid.
         """
-        self._closed, self._executor = True, None
-        self._finalizer()
+        executor, self._executor, self._closed = self._executor, None, True
+        if executor:
+            self._finalizer.detach()
+            executor.close()
 
 
 _PIPELINE_ARGUMENTS = (

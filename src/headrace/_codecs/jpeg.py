@@ -28,7 +28,8 @@ def decode_jpeg(data: memoryview, header: _native.ImageHeader, gray: bool) -> Ar
     pixels: Array = decode(data)
     # The codec invents what is missing. A whole file decodes the same whatever follows it.
     if not header.has_end_marker:
-        cut = bytes(data).rstrip(b"\0") + bytes(data[-1] == 0)
+        cut = bytes(data).rstrip(b"\0\xff")
+        cut += bytes(data[len(cut) :][:16]).rstrip(b"\xff")
         if not np.array_equal(pixels, decode(cut + b"\x55" * 4096 + b"\xff\xd9")):
             raise BadImage("the JPEG file is cut off: its data ends before the image does")
     if components == 4 and precision == 8:

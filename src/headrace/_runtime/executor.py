@@ -1,5 +1,7 @@
 """Keeps several batches in flight, and hands them out in order."""
 
+import _thread
+import contextlib
 import os
 import queue
 import threading
@@ -21,7 +23,7 @@ from headrace.errors import ArgumentError, Error
 Counters: TypeAlias = Counter[tuple[str, str]]
 _Result: TypeAlias = tuple[list[Batch], Counters]
 
-_THREAD_NAME = "headrace"
+_ABANDON_SECONDS = 2
 
 
 class Executor:
@@ -37,7 +39,7 @@ class Executor:
         self._plan, self._gpu, self._batch_size = plan, gpu, batch_size
         self._process = os.getpid()
         self._resources = _native.Resources(threads, gpu)
-        self._codec_threads = ThreadPoolExecutor(threads, f"{_THREAD_NAME}-codec")
+        self._codec_threads = ThreadPoolExecutor(threads, "headrace-codec")
         self.push_feeds: list[PushFeed] = []
         self._pull_feeds: list[PullFeed] = []
         for stage in plan.stages:
@@ -47,10 +49,10 @@ class Executor:
                     self.push_feeds.append(PushFeed(*arguments))
                 else:
                     self._pull_feeds.append(PullFeed(*arguments))
-        # `depth` batches wait while the consumer works on one. A source can see how far ahead it is
-        # called, so there the batch being asked for counts too, as it does in DALI.
-        self._in_flight = depth if self._pull_feeds else depth + 1
-        self._lanes = ThreadPoolExecutor(self._in_flight, f"{_THREAD_NAME}-lane")
+        # A source can see how far ahead it is called, so then the batch being asked for counts, as
+        # it does in DALI. Otherwise `depth` batches are ahead of it on each device.
+        self._in_flight = depth if self._pull_feeds else 1 + depth * (2 if gpu else 1)
+        self._lanes = ThreadPoolExecutor(self._in_flight, "headrace-lane")
         self._idle_workspaces: queue.SimpleQueue[Workspace] = queue.SimpleQueue()
         for _ in range(self._in_flight):
             self._idle_workspaces.put(self._new_workspace())
@@ -150,13 +152,30 @@ class Executor:
     def close(self) -> None:
         if os.getpid() != self._process:
             return
-        # The garbage collector may get here on one of our threads, which cannot wait for itself.
-        wait = not threading.current_thread().name.startswith(_THREAD_NAME)
-        self._lanes.shutdown(wait, cancel_futures=True)
-        self._codec_threads.shutdown(wait, cancel_futures=True)
+        self._lanes.shutdown(cancel_futures=True)
+        self._codec_threads.shutdown()
         self._pending.clear()
         self.push_feeds, self._pull_feeds = [], []
         self._resources.close()
         # An exception that the user keeps may refer to the executor, but must not hold its threads.
         del self._resources
         self._idle_workspaces = queue.SimpleQueue()
+
+    def abandon(self) -> None:
+        """Closes from the garbage collector.
+
+        That can run on any thread, inside any lock, even one that the lanes are waiting for. So
+        another thread closes, and the wait for it is bounded. Even `Thread.start` takes a lock.
+        """
+        closed = threading.Lock()
+
+        def close() -> None:
+            try:
+                self.close()
+            finally:
+                closed.release()
+
+        closed.acquire()
+        with contextlib.suppress(RuntimeError):  # no thread can start while Python exits
+            _thread.start_new_thread(threading.Thread(target=close, daemon=True).start, ())
+            closed.acquire(timeout=_ABANDON_SECONDS)
