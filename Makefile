@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The CUDA extra that suits the driver; empty on a machine without a GPU.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | \
+          awk '{ print ($$1 >= 13 ? "cu13" : "cu12"); exit }')
+BUILD_INPUTS := pyproject.toml CMakeLists.txt \
+                $(shell find native src/headrace/_cuda/kernels -type f)
+C_SOURCES := $(shell find native src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: demo test lint format
+
+demo: $(VENV)/.demo$(CUDA)
+	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_SOURCES)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo$(CUDA): $(BUILD_INPUTS) | $(BIN)/python
+	@echo "Building Headrace in $(VENV); this takes about a minute."
+	$(BIN)/python -m pip install --quiet --editable ".[demo$(CUDA:%=,%)]"
+	touch $@
+
+# The tests compile the kernels, so they need NVRTC even without a GPU.
+$(VENV)/.dev: $(BUILD_INPUTS) | $(BIN)/python
+	@echo "Building Headrace and installing the test tools in $(VENV)."
+	$(BIN)/python -m pip install --quiet --editable ".[dev,$(or $(CUDA),cu13)]"
+	touch $@
