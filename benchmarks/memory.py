@@ -42,7 +42,7 @@ def main():
         print(f"{moment:16} host {host:7,.0f} MiB   GPU {gpu:7,.0f} MiB", flush=True)
 
     # The libraries, the CUDA context and the kernels stay for the life of the process.
-    next(start(1)[1])
+    next(start(1)[1])[0]["data"][0].sum()
     gc.collect()
     baseline = memory_in_use(options.device)
 

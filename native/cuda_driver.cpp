@@ -57,8 +57,11 @@ void check(Result result, const char* action) {
 }
 
 int current_device() {
+  Handle context = nullptr;
   int device = 0;
-  return driver().context_device(&device) == kSuccess ? device : 0;
+  check(driver().context_current(&context), "find the current GPU");
+  if (context) check(driver().context_device(&device), "find the current GPU");
+  return device;
 }
 
 }  // namespace headrace::cuda

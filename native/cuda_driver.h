@@ -27,6 +27,7 @@ constexpr Result kSuccess = 0, kOutOfMemory = 2;
   X(context_retain, cuDevicePrimaryCtxRetain, (Handle*, int))                                      \
   X(context_push, cuCtxPushCurrent_v2, (Handle))                                                   \
   X(context_pop, cuCtxPopCurrent_v2, (Handle*))                                                    \
+  X(context_current, cuCtxGetCurrent, (Handle*))                                                   \
   X(context_device, cuCtxGetDevice, (int*))                                                        \
   X(context_synchronize, cuCtxSynchronize, ())                                                     \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (int*))                              \

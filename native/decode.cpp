@@ -110,6 +110,7 @@ void decode_group_on_gpu(Lane& lane, DecodeBatch& batch, std::vector<size_t>& qu
 std::vector<Failure> decode(Lane& lane, bool on_gpu, DecodeBatch& batch) {
   std::vector<std::string> problems(batch.planes.size());
   if (on_gpu) {
+    const std::lock_guard turn(lane.resources().gpu_decodes);
     std::vector<size_t> queue(batch.planes.size());
     std::iota(queue.begin(), queue.end(), 0);
     while (!queue.empty()) decode_group_on_gpu(lane, batch, queue, problems);

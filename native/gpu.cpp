@@ -39,24 +39,17 @@ std::pair<int, int> Gpu::compute_capability() const {
   return version;
 }
 
-void Gpu::load_module(const void* image) {
+void Gpu::load_module(const std::string& name, const void* image) {
   const Scope scope(*this);
-  cuda::Handle module;
-  check(driver().module_load(&module, image), "load Headrace's kernels");
-  std::lock_guard lock(mutex_);
-  modules_.push_back(module);
+  check(driver().module_load(&modules_[name], image), "load Headrace's kernels");
 }
 
-cuda::Handle Gpu::kernel(const std::string& name) {
+cuda::Handle Gpu::kernel(const std::string& module, const std::string& name) {
   std::lock_guard lock(mutex_);
-  if (const auto known = kernels_.find(name); known != kernels_.end()) return known->second;
-  for (cuda::Handle module : modules_) {
-    cuda::Handle function;
-    if (driver().module_function(&function, module, name.c_str()) == cuda::kSuccess) {
-      return kernels_[name] = function;
-    }
-  }
-  throw cuda::Error("CUDA could not load the kernel " + name);
+  cuda::Handle& function = kernels_[name];
+  if (!function)
+    check(driver().module_function(&function, modules_.at(module), name.c_str()), "load a kernel");
+  return function;
 }
 
 cuda::Handle create_event() {

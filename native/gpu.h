@@ -4,7 +4,6 @@
 #include <mutex>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "cuda_driver.h"
 
@@ -33,15 +32,15 @@ class Gpu {
   std::string name() const;
   std::pair<int, int> compute_capability() const;
 
-  void load_module(const void* image);
-  cuda::Handle kernel(const std::string& name);
+  // Load all modules before anything asks for a kernel. A module has its source file's name.
+  void load_module(const std::string& name, const void* image);
+  cuda::Handle kernel(const std::string& module, const std::string& name);
 
  private:
   int id_, device_;
   cuda::Handle context_;
   std::mutex mutex_;
-  std::vector<cuda::Handle> modules_;
-  std::map<std::string, cuda::Handle> kernels_;
+  std::map<std::string, cuda::Handle> modules_, kernels_;
 };
 
 // An event that a waiting thread sleeps on. The device must be current.

@@ -108,7 +108,7 @@ void GpuJpegDecoder::add(size_t i, void* target) {
 // The files lie in one buffer, so runs of neighbours go in one copy each.
 void GpuJpegDecoder::upload_scans() {
   const i64 largest_gap = exact_allocations() ? -1 : 256 << 10;
-  constexpr i64 kLongestRun = 8 << 20;
+  constexpr i64 kLongestRun = 4 << 20;
   for (size_t first = 0, last; first < images_.size(); first = last) {
     const u8 *begin = images_[first].scan, *end = begin + images_[first].scan_bytes;
     for (last = first + 1; last < images_.size(); ++last) {
@@ -138,15 +138,15 @@ void GpuJpegDecoder::launch() {
     return image.target_height * image.target_width;
   };
 
-  call_.launch("jpeg_unstuff", count, kUnstuffThreads, params);
+  call_.launch("jpeg_unstuff", "jpeg_unstuff", count, kUnstuffThreads, params);
   const u32 piece_tiles = tile(piece_capacity, kPieceThreads);
-  call_.launch("jpeg_guess", piece_tiles, kPieceThreads, params);
-  call_.launch("jpeg_settle", count, kPieceThreads, params);
-  call_.launch("jpeg_index", piece_tiles, kPieceThreads, params);
+  call_.launch("jpeg_entropy", "jpeg_guess", piece_tiles, kPieceThreads, params);
+  call_.launch("jpeg_entropy", "jpeg_settle", count, kPieceThreads, params);
+  call_.launch("jpeg_entropy", "jpeg_index", piece_tiles, kPieceThreads, params);
   const u32 block_tiles = tile(window_blocks, kBlockThreads);
-  call_.launch("jpeg_blocks", block_tiles, kBlockThreads, params);
+  call_.launch("jpeg_pixels", "jpeg_blocks", block_tiles, kBlockThreads, params);
   const u32 color_tiles = tile(pixels, kColorTile);
-  call_.launch("jpeg_color", color_tiles, kColorThreads, params);
+  call_.launch("jpeg_pixels", "jpeg_color", color_tiles, kColorThreads, params);
 }
 
 void GpuJpegDecoder::fetch_status() {

@@ -110,9 +110,10 @@ void GpuCall::submit() {
   for (Launch& launch : std::exchange(launches_, {})) {
     void* arguments[] = {launch.params.data()};
     busy_ = true;
-    check(driver().launch(lane_.resources().gpu->kernel(launch.kernel), launch.blocks, 1, 1,
-                          launch.threads, 1, 1, 0, lane_.stream(), arguments, nullptr),
-          "launch a kernel");
+    check(
+        driver().launch(lane_.resources().gpu->kernel(launch.module, launch.kernel), launch.blocks,
+                        1, 1, launch.threads, 1, 1, 0, lane_.stream(), arguments, nullptr),
+        "launch a kernel");
   }
 }
 

@@ -11,6 +11,29 @@
 
 namespace headrace {
 
+// Lets a few threads through at a time, in the order of their arrival.
+class Turnstile {
+ public:
+  explicit Turnstile(u64 places) : admitted_(places) {}
+
+  void lock() {
+    std::unique_lock lock(mutex_);
+    const u64 ticket = arrived_++;
+    left_.wait(lock, [&] { return ticket < admitted_; });
+  }
+
+  void unlock() {
+    std::lock_guard lock(mutex_);
+    ++admitted_;
+    left_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable left_;
+  u64 arrived_ = 0, admitted_;
+};
+
 // What a pipeline's batches share.
 struct Resources {
   Resources(int threads, std::shared_ptr<Gpu> gpu);
@@ -21,6 +44,8 @@ struct Resources {
   ThreadPool threads;
   const std::shared_ptr<Gpu> gpu;  // null on the CPU
   std::shared_ptr<MemoryPool> pools[3];
+  // Three decodes keep the GPU busy. More would only take more scratch memory.
+  Turnstile gpu_decodes{getenv("GATE") ? u64(atoi(getenv("GATE"))) : 3};
 };
 
 // One batch's way through the machine: the shared resources and a stream of its own. Every call
@@ -100,10 +125,11 @@ class GpuCall {
 
   // Runs at the next submit().
   template <class Params>
-  void launch(const char* kernel, u32 blocks, u32 threads, const Params& params) {
+  void launch(const char* module, const char* kernel, u32 blocks, u32 threads,
+              const Params& params) {
     if (blocks == 0) return;
     const char* bytes = reinterpret_cast<const char*>(&params);
-    launches_.push_back({kernel, blocks, threads, {bytes, bytes + sizeof(params)}});
+    launches_.push_back({module, kernel, blocks, threads, {bytes, bytes + sizeof(params)}});
   }
 
   void submit();
@@ -111,7 +137,7 @@ class GpuCall {
 
  private:
   struct Launch {
-    const char* kernel;
+    const char *module, *kernel;
     u32 blocks, threads;
     std::vector<char> params;
   };

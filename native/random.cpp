@@ -11,7 +11,7 @@ void fill_random(Lane& lane, bool on_gpu, RandomParams params, size_t samples, s
     const u32 tiles = call.tile(params.tiles, samples, [&](size_t i) {
       return ceil_div<i64>(draws[i].count, kRandomTile);
     });
-    call.launch("random_fill", tiles, kRandomThreads, params);
+    call.launch("random", "random_fill", tiles, kRandomThreads, params);
     return call.finish();
   }
   i64 elements = 0;

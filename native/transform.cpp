@@ -42,12 +42,12 @@ void launch_transform(GpuCall& call, const std::vector<Plane>& planes, Recipe re
       taps.push_back({reserve_taps(call.device(), plane.y), reserve_taps(call.device(), plane.x)});
     }
     params.taps = call.describe(taps);
-    call.launch("transform_taps", planes.size(), kTransformThreads, params);
+    call.launch("transform", "transform_taps", planes.size(), kTransformThreads, params);
   }
   const u32 tiles = call.tile(params.tiles, planes.size(), [&](size_t i) {
     return ceil_div<i64>(i64(planes[i].y.size) * planes[i].x.size, kTransformTile);
   });
-  call.launch(choose_kernel(planes, recipe), tiles, kTransformThreads, params);
+  call.launch("transform", choose_kernel(planes, recipe), tiles, kTransformThreads, params);
 }
 
 void transform(Lane& lane, bool on_gpu, const std::vector<Plane>& planes, const Recipe& recipe) {

@@ -2,7 +2,7 @@ import os
 
 import numpy as np
 import pytest
-from helpers import build
+from helpers import build, python
 
 from headrace import fn
 from headrace.errors import ArgumentError, SampleError
@@ -79,6 +79,13 @@ def test_file_list(tmp_path, encoding):
     make(tmp_path, "a cat.jpg", "sub/é.jpg")
     (tmp_path / "list.txt").write_text("a cat.jpg 3\r\n\r\nsub/é.jpg\t 12 ", encoding)
     assert read(2, file_list=tmp_path / "list.txt") == [("a cat.jpg", 3), ("sub/é.jpg", 12)]
+
+
+def test_a_file_list_does_not_depend_on_the_locale(tmp_path):
+    (make(tmp_path, "é.jpg") / "list.txt").write_text("é.jpg 4", "utf-8")
+    path = str(tmp_path / "list.txt")
+    code = f"from test_readers import read; print(read(1, file_list={path!r})[0][1])"
+    assert python(code, LC_ALL="C", PYTHONUTF8=0, PYTHONCOERCECLOCALE=0).strip() == "4"
 
 
 @pytest.mark.parametrize("line", ["b.jpg", "b.jpg cat", "b.jpg 0.5", "b.jpg 99999999999"])

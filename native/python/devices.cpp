@@ -59,8 +59,9 @@ void bind_devices(nb::module_& module) {
       .def_prop_ro("name", [](GpuHandle& self) { return self.gpu->name(); })
       .def_prop_ro("compute_capability",
                    [](GpuHandle& self) { return self.gpu->compute_capability(); })
-      .def("load_module",
-           [](GpuHandle& self, nb::bytes image) { self.gpu->load_module(image.c_str()); });
+      .def("load_module", [](GpuHandle& self, const std::string& name, nb::bytes image) {
+        self.gpu->load_module(name, image.c_str());
+      });
 
   nb::enum_<Memory>(module, "Memory")
       .value("HOST", Memory::kHost)

@@ -91,6 +91,9 @@ int cuCtxPopCurrent_v2(int** context) {
 int cuCtxGetDevice(int* device) {
   return context_stack.empty() ? kInvalidContext : give(device, *context_stack.back());
 }
+int cuCtxGetCurrent(int** context) {
+  return give(context, context_stack.empty() ? nullptr : context_stack.back());
+}
 int cuCtxSynchronize() { return use(nullptr); }
 int cuCtxRecordEvent(void*, void* event) { return use(event); }
 int cuStreamCreateWithPriority(void** stream, unsigned, int) { return create(stream); }

@@ -103,12 +103,11 @@ def _cached(source: Path, architecture: int, folder: Path) -> bytes:
     return code
 
 
-def modules_for(architecture: int) -> list[bytes]:
+def modules_for(architecture: int) -> dict[str, bytes]:
     version = hashlib.sha256(repr((_OPTIONS, _native.driver_version())).encode())
     for path in sorted(KERNELS.glob("*.cu*")):
         version.update(path.read_bytes())
     folder = cache_folder() / "kernels" / version.hexdigest()[:20]
     with ThreadPoolExecutor() as pool:
-        return list(
-            pool.map(lambda source: _cached(source, architecture, folder), KERNELS.glob("*.cu"))
-        )
+        jobs = {s.stem: pool.submit(_cached, s, architecture, folder) for s in KERNELS.glob("*.cu")}
+    return {name: job.result() for name, job in jobs.items()}

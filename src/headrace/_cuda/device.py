@@ -29,8 +29,8 @@ def open_gpu(device_id: int) -> _native.Gpu:
             try:
                 gpu = _native.Gpu(device_id)
                 major, minor = gpu.compute_capability
-                for module in compiler.modules_for(10 * major + minor):
-                    gpu.load_module(module)
+                for name, module in compiler.modules_for(10 * major + minor).items():
+                    gpu.load_module(name, module)
             except _native.CudaError as error:
                 raise DeviceError(
                     f"GPU {device_id} cannot be used. {error}.",

@@ -31,7 +31,7 @@ def read_file_list(path: str, root: str | None) -> FileTable:
                         "Give each line a file name, a space and a whole-number label, "
                         "such as `cats/tom.jpg 3`.",
                     )
-                names.append(os.fsencode(fields[0]))
+                names.append(fields[0].encode("utf-8", "surrogateescape"))
                 labels.append(int(fields[1]))
     except OSError as error:
         raise ArgumentError(

@@ -105,16 +105,24 @@ HR_INLINE void stage_tables(const JpegImage& image, WalkMemory& memory) {
   __syncthreads();
 }
 
+// Finds this thread's piece, and stages its image's tables. The launch has threads to spare.
+HR_INLINE bool claim_piece(const JpegParams& params, WalkMemory& memory, u32& item, u32& index,
+                           u32& pieces) {
+  u32 tile = blockIdx.x;
+  item = params.tiles.locate(tile);
+  pieces = params.status[item].pieces;
+  if (tile * kPieceThreads >= pieces) return false;
+  stage_tables(params.images[item], memory);
+  index = tile * kPieceThreads + threadIdx.x;
+  return index < pieces;
+}
+
 // One thread for each piece: takes a run-up through the piece before, then counts its own.
 HR_KERNEL(jpeg_guess, kPieceThreads, JpegParams) {
   __shared__ WalkMemory memory;
-  u32 tile = blockIdx.x;
-  const u32 item = params.tiles.locate(tile), pieces = params.status[item].pieces;
-  if (tile * kPieceThreads >= pieces) return;
+  u32 item, index, pieces;
+  if (!claim_piece(params, memory, item, index, pieces)) return;
   const JpegImage& image = params.images[item];
-  stage_tables(image, memory);
-  const u32 index = tile * kPieceThreads + threadIdx.x;
-  if (index >= pieces) return;
   Piece& piece = image.pieces[index];
   if (!starts_interval(image, index)) {
     Walker walker(piece.begin - image.piece_bits, 0);
@@ -182,14 +190,9 @@ HR_KERNEL(jpeg_settle, kPieceThreads, JpegParams) {
 // One thread for each piece: notes where the region's blocks start, and checks the scan.
 HR_KERNEL(jpeg_index, kPieceThreads, JpegParams) {
   __shared__ WalkMemory memory;
-  u32 tile = blockIdx.x;
-  const u32 item = params.tiles.locate(tile), pieces = params.status[item].pieces;
-  if (tile * kPieceThreads >= pieces) return;
+  u32 item, index, pieces;
+  if (!claim_piece(params, memory, item, index, pieces)) return;
   const JpegImage& image = params.images[item];
-  stage_tables(image, memory);
-  const u32 index = tile * kPieceThreads + threadIdx.x;
-  if (index >= pieces) return;
-
   const Piece piece = image.pieces[index];
   const Piece& head = image.pieces[image.interval_table[piece.interval].first_piece];
   const u32 interval_start = piece.interval * image.blocks_in_interval;
