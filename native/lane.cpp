@@ -23,7 +23,8 @@ void Resources::close() {
     if (pool) pool->close();
   }
 #ifdef __GLIBC__
-  malloc_trim(0);
+  // What the threads have freed would otherwise stay in their arenas.
+  if (threads.size() > 0) malloc_trim(0);
 #endif
 }
 

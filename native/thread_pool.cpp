@@ -35,7 +35,10 @@ void ThreadPool::stop() {
 }
 
 void ThreadPool::for_each(size_t count, int64_t rank, const std::function<void(size_t)>& body) {
-  if (count == 0) return;
+  if (count == 0 || size_ == 0) {
+    for (size_t i = 0; i < count; ++i) body(i);
+    return;
+  }
   Loop loop{body, rank, count};
   std::unique_lock lock(state_->mutex);
   auto& loops = state_->loops;

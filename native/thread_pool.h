@@ -16,8 +16,11 @@ namespace headrace {
 // The threads that do a pipeline's CPU work. Several batches may use them at once.
 class ThreadPool {
  public:
+  // With no threads, loops run on their caller.
   explicit ThreadPool(int threads);
   ~ThreadPool();
+
+  size_t size() const { return size_; }
 
   // Runs body(0) to body(count - 1) and waits. Loops with a lower `rank` go first, so the batch
   // that is due next is not held up by later ones. Rethrows the first exception.

@@ -136,8 +136,8 @@ class Workspace:
 
     @classmethod
     def standalone(cls, gpu: _native.Gpu | None) -> "Workspace":
-        """For work outside a pipeline. It keeps no memory."""
-        resources = _native.Resources(1, gpu)
+        """For work outside a pipeline. It has no threads and keeps no memory."""
+        resources = _native.Resources(0, gpu)
         resources.close()
         return cls(_native.Lane(resources), gpu)
 
