@@ -31,20 +31,20 @@ void Geometry::flip(size_t axis, size_t sample) { maps_.at(axis)[sample].flipped
 void Geometry::resample(size_t axis, size_t sample, const Stretch& stretch, i32 shrinking,
                         i32 enlarging, bool antialias) {
   AxisMap& map = maps_.at(axis)[sample];
-  if (map.size == 0) throw BadSample(sample, "An empty sample cannot be resized.");
   map.window_start = map.first;
   map.window_size = map.size;
   map.first = 0;
-  map.size = map.valid_end = stretch.size;
+  map.size = map.valid_end = map.window_size ? stretch.size : 0;
   map.origin = stretch.start;
   map.step = stretch.length / stretch.size;
   // In single precision, so that sizes that are meant to be equal count as equal.
   const float ratio = std::abs(map.step);
   map.filter = ratio > 1 ? shrinking : enlarging;
   map.stretch = antialias ? greater(ratio, 1.0f) : 1;
-  // Both the filter's width and its place are counted in 32 bits.
-  if (!(std::abs(map.origin) + std::abs(stretch.length) + 6.0 * map.stretch < 0x1p30)) {
-    throw BadSample(sample, "The region to resize is too large for its output size.");
+  // A filter's place is counted in 32 bits, and its weights are summed in single precision.
+  const double reach = std::abs(map.origin) + std::abs(stretch.length) + 6.0 * map.stretch;
+  if (!(reach < 0x1p30) || map.stretch > 64 * (map.window_size + 1)) {
+    throw BadSample(sample, "The region to resize is far larger than the sample.");
   }
 }
 
@@ -106,6 +106,8 @@ std::vector<Plane> Geometry::planes(const PlaneAxes& plane_axes, u64 source, i32
     }
     target += packed * target_size;
 
+    // A decoder expects a plane for each image, but no clip needs one for each empty frame.
+    if (packed == 0) count = outer.empty();
     for (i64 number = 0; number < count; ++number) {
       Plane& slice = planes.emplace_back(plane);
       i64 rest = number;

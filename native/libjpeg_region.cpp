@@ -69,7 +69,6 @@ void limit_scans(j_common_ptr jpeg) {
 
 // A file with several scans can be cut between two of them without libjpeg noticing.
 bool has_all_scans(const jpeg_decompress_struct& jpeg) {
-  if (jpeg.arith_code) return false;  // such data cannot be told from a part of it
   for (int c = 0; c < jpeg.num_components; ++c) {
     if (!jpeg.comp_info[c].quant_table) return false;
     for (int k = 0; jpeg.progressive_mode && k < DCTSIZE2; ++k) {
@@ -92,15 +91,18 @@ void decode(Decoder& decoder) {
   jpeg.out_color_space = request.channels == 1   ? JCS_GRAYSCALE
                          : request.channels == 3 ? JCS_RGB
                                                  : JCS_CMYK;
-  // Smoothing of unfinished progressive files would depend on the region.
-  jpeg.do_block_smoothing = FALSE;
   jpeg_start_decompress(&jpeg);
-  if (!request.has_end_marker && !has_all_scans(jpeg)) fail_cut_off(decoder);
+  if (!request.has_end_marker && jpeg.arith_code) {
+    fail(decoder, "the JPEG file may be cut off: it is arithmetic-coded and has no end marker");
+  }
+  const bool complete = has_all_scans(jpeg);
+  if (!request.has_end_marker && !complete) fail_cut_off(decoder);
 
-  // Chroma upsampling takes the edge of a crop for the edge of the image, and changes its method
-  // for a very narrow one. A margin keeps both away from the region.
+  // libjpeg smooths across the blocks of an incomplete file, so that is neither cropped nor
+  // skipped. Chroma upsampling takes the edge of a crop for the edge of the image, and changes its
+  // method for a very narrow one. A margin keeps both away from the region.
   constexpr i32 kMargin = 8;
-  const i32 margin = jpeg.max_h_samp_factor > 1 ? kMargin : 0;
+  const i32 margin = !complete ? jpeg.output_width : jpeg.max_h_samp_factor > 1 ? kMargin : 0;
   JDIMENSION left = greater(region.left - margin, 0);
   JDIMENSION width = lesser<i32>(region.left + region.width + margin, jpeg.output_width) - left;
   if (width < jpeg.output_width) jpeg_crop_scanline(&jpeg, &left, &width);
@@ -112,7 +114,8 @@ void decode(Decoder& decoder) {
 
   // Some releases of libjpeg-turbo go wrong when a skip ends inside a row of MCUs.
   const i32 mcu_height = jpeg.max_v_samp_factor * DCTSIZE;
-  if (region.top >= mcu_height) jpeg_skip_scanlines(&jpeg, region.top / mcu_height * mcu_height);
+  if (complete && region.top >= mcu_height)
+    jpeg_skip_scanlines(&jpeg, region.top / mcu_height * mcu_height);
 
   // Without an end marker, only the last row shows whether the file is whole.
   const JDIMENSION end = request.has_end_marker ? region.top + region.height : jpeg.output_height;

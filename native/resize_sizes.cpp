@@ -16,6 +16,7 @@ double common_scale(const ResizeRule& rule, const Stretch* stretches) {
   for (size_t axis = 0; axis < rule.max_size.size(); ++axis) {
     const double length = std::abs(stretches[axis].length),
                  scale = std::abs(stretches[axis].size) / length;
+    if (length <= kShortest) continue;  // an empty axis has no scale
     bound = lesser(bound, rule.max_size[axis] / length);
     if (scale == 0) continue;
     ++given, product *= scale, least = lesser(least, scale), most = greater(most, scale);

@@ -6,7 +6,7 @@ import torch
 from helpers import assert_same, build, samples
 
 from headrace import Pipeline, fn, types
-from headrace.errors import ArgumentError, DeviceError, HeadraceWarning
+from headrace.errors import ArgumentError, DeviceError, Error, HeadraceWarning
 from headrace.tensors import TensorListCPU
 
 
@@ -24,7 +24,11 @@ def take(pipe, count):
 
 def test_callables(device):
     assert take(source(lambda: np.array([1, 2]), device=device), 2) == [[1, 2], [1, 2]]
-    assert take(source(lambda i: np.array([i, -i]), device=device), 3) == [[0, 0], [1, -1], [2, -2]]
+    assert take(source(lambda i=9: np.array([i, -i]), device=device), 3) == [
+        [0, 0],
+        [1, -1],
+        [2, -2],
+    ]
     per_sample = source(
         lambda s: np.array([s.idx_in_epoch, s.idx_in_batch, s.iteration]),
         batch=False,
@@ -72,7 +76,7 @@ def test_several_outputs_with_their_own_layouts():
     pipe = source(
         lambda: (np.zeros((2, 4, 5), np.uint8), [1.5, 2.5]),
         2,
-        layout=["HW", ""],
+        layout=["HW"],
         dtype=[types.UINT8, types.FLOAT64],
     )
     images, weights = pipe.run()
@@ -106,6 +110,8 @@ def test_kinds_of_arrays(device):
         torch.tensor(data),
         list(torch.tensor(data)),
         TensorListCPU(data),
+        data.__dlpack__(),
+        [np.asfortranarray(sample).__dlpack__() for sample in data],
     ]
     assert take(source(forms, device=device), len(forms)) == [data.tolist()] * len(forms)
 
@@ -129,6 +135,35 @@ def test_the_users_exception_comes_in_its_place_with_its_traceback():
     assert take(pipe, 1) == [[2, 1]]
 
 
+@pytest.mark.parametrize("trouble", [ValueError, KeyboardInterrupt])
+def test_sources_and_readers_stay_in_step_through_trouble(photos, trouble):
+    def counter(fails_at=None):
+        numbers, failed = iter(range(100)), []
+
+        def next_number(info):
+            if info.idx_in_epoch == fails_at and not failed:
+                failed.append(trouble is ValueError and next(numbers))
+                raise trouble
+            return next(numbers)
+
+        return fn.external_source(next_number, batch=False)
+
+    def graph():
+        return (
+            counter(),
+            counter(3),
+            counter(),
+            fn.readers.file(files=sorted(photos.rglob("*.jpg")))[1],
+        )
+
+    pipe = build(graph, batch_size=3)
+    pipe.run()
+    with pytest.raises(trouble):
+        pipe.run()
+    expected = [6, 7, 8] if trouble is ValueError else [3, 4, 5]
+    assert [output.as_array().ravel().tolist() for output in pipe.run()] == [expected] * 4
+
+
 def test_feed_input(device):
     node = fn.external_source(name="x", device=device)
     pipe = Pipeline(batch_size=2)
@@ -149,12 +184,25 @@ def test_feed_input(device):
 def test_repeat_last_and_blocking():
     pipe = source(name="x", repeat_last=True)
     pipe.feed_input("x", [1])
+    pipe.run()[0].as_array()[:] = 99
     assert take(pipe, 2) == [[1], [1]]
     pipe.feed_input("x", [2])
     assert take(pipe, 2) == [[2], [2]]
     pipe = source(name="x", blocking=True)
     threading.Timer(0.1, pipe.feed_input, ["x", [3]]).start()
     assert take(pipe, 1) == [[3]]
+    threading.Timer(0.1, pipe.close).start()
+    with pytest.raises(Error, match="closed"):
+        pipe.run()
+
+
+def test_feeding_and_running_may_both_be_the_first_call():
+    for _ in range(20):
+        pipe = source(name="x", blocking=True)
+        feeder = threading.Thread(target=pipe.feed_input, args=["x", [3]])
+        feeder.start()
+        assert take(pipe, 1) == [[3]]
+        feeder.join()
 
 
 def test_parallel_says_that_it_is_not():
@@ -172,7 +220,7 @@ def test_parallel_says_that_it_is_not():
         (np.zeros(2), {"ndim": 1}, "declares ndim=1"),
         (np.zeros(2), {"layout": "HWC"}, "has 3 axes, but the samples have 0"),
         ([np.zeros(2), np.zeros(2, np.int8)], {}, "one type and rank"),
-        (np.zeros(2), {"num_outputs": 2}, "a tuple of 2"),
+        (np.zeros(3), {"num_outputs": 2}, "a tuple of 2"),
     ],
 )
 def test_bad_data(data, arguments, complaint):
@@ -199,5 +247,8 @@ def test_gpu_arrays_are_read_after_the_work_that_makes_them():
         assert take(pipe, 1) == [
             [sample.tolist() for sample in getattr(expected, "tensor", expected)]
         ]
+    assert (
+        samples(pipe.run(x=torch.utils.dlpack.to_dlpack(base))[0])[1].tolist() == base[1].tolist()
+    )
     with pytest.raises(DeviceError, match='device="gpu"'):
         source(lambda: base).run()

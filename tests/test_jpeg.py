@@ -161,6 +161,14 @@ def test_other_kinds_join_the_batch_and_are_counted(device):
         assert (stats["decoded"], stats["cpu_fallbacks"]) == ({"gpu": 0, "cpu": 8}, {})
 
 
+def test_a_progressive_file_with_only_its_first_scans():
+    whole = encode(picture(90, 101), progressive=True)
+    scans = [i for i in range(len(whole)) if whole[i : i + 2] == b"\xff\xda"]
+    files = [whole[: scans[count]] + b"\xff\xd9" for count in (1, 4)]
+    window = run(lambda x: fn.decoders.image_slice(x, start=[40, 40], end=[60, 70]), files)
+    assert_same(window, [image[40:70, 40:60] for image in run(fn.decoders.image, files)])
+
+
 def test_twelve_bit_and_lossless(device):
     deep = picture(24, 32).astype(np.uint16) * 16
     twelve = imagecodecs.jpeg8_encode(deep, 95, bitspersample=12)

@@ -1,7 +1,9 @@
+import gc
 import inspect
 import pickle
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -213,6 +215,34 @@ def test_dropping_a_pipeline_ends_its_threads(photos):
     assert {thread.is_alive() for thread in started} == {False}
 
 
+def test_a_pipeline_in_a_reference_cycle_is_collected():
+    class Loader:
+        def __init__(self):
+            self.pipe = build(lambda: fn.external_source(self.batch), batch_size=1)
+
+        def batch(self):
+            return [0]
+
+    loader = Loader()
+    loader.pipe.run()
+    alive = weakref.ref(loader)
+    del loader
+    # A lane may take a moment to let go of its last batch.
+    deadline = time.monotonic() + 10
+    while alive() is not None and time.monotonic() < deadline:
+        gc.collect()
+    assert alive() is None
+
+
+def test_outputs_never_share_memory(device):
+    def graph(x):
+        return x, x, fn.flip(x, horizontal=0), fn.cast(x, dtype=types.UINT8)
+
+    outputs = build(graph, [picture(2, 3)], device=device).run()
+    assert len({output.data_ptr() for output in outputs}) == 4
+    assert_same([samples(output)[0] for output in outputs], [picture(2, 3)] * 4)
+
+
 def test_a_pipeline_may_be_collected_inside_a_lock_that_its_lanes_need():
     gate = threading.Lock()
     pipe = build(fn.random.uniform, batch_size=1)
@@ -250,4 +280,4 @@ os.wait()
 pipe.run()
 """
     (line,) = python(code).splitlines()
-    assert line.startswith("The pipeline was built before this process was forked")
+    assert line.startswith("The pipeline was started before this process was forked")

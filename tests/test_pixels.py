@@ -100,6 +100,11 @@ def test_flip(device, layout, dtype):
     )
 
 
+def test_empty_frames_cost_nothing(device):
+    clip = np.zeros((2**40, 0, 3, 1), np.uint8)
+    assert build(fn.flip, [clip], device=device).run()[0].shape() == [clip.shape]
+
+
 def test_crop_positions_and_rounding(device):
     image = IMAGES[2]
     for arguments, expected in [
@@ -168,7 +173,8 @@ def test_padding_is_mirrored_and_not_normalized(device):
         ),
         ({"crop": [2, 2], "crop_pos_x": 1.5}, "`crop_pos_x` must be from 0 to 1, but is 1.5"),
         ({"crop": 4}, r"must be \(H, W\)"),
-        ({"crop": [-4, 4]}, "from 0 to"),
+        ({"crop": [float("nan"), 4]}, "at most 2"),
+        ({"mean": [1, 2], "std": [1, 2, 3]}, "but `std` has 3"),
         ({"crop_w": 4}, "must be given together"),
         ({"mean": [1, 2]}, "`mean` has 2 values, but the sample has 3 channels"),
         ({"std": [1, 0, 1]}, "`std` must be other than 0"),

@@ -122,6 +122,16 @@ def test_an_external_source_ends_the_epoch():
     assert epoch(iterator) == epoch(iterator) == [[1, 2], [3]]
 
 
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_size_and_a_source_that_end_together(depth):
+    batches = list(np.arange(6).reshape(3, 2))
+    pipe = build(
+        lambda: fn.external_source(batches, cycle="raise"), batch_size=2, prefetch_queue_depth=depth
+    )
+    iterator = DALIGenericIterator(pipe, ["n"], size=6)
+    assert [epoch(iterator) for _ in range(3)] == [[[0, 1], [2, 3], [4, 5]]] * 3
+
+
 def test_a_failed_batch_keeps_its_place_in_the_epoch(photos):
     files = [photos / "a/0.jpg", photos / "gone.jpg", photos / "a/1.jpg"]
     pipe = build(lambda: fn.readers.file(files=files, name="Reader")[1], batch_size=1)

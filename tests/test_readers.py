@@ -59,6 +59,16 @@ def test_folders_are_classes_in_byte_order(tmp_path):
     )
 
 
+def test_filters_are_the_shells(tmp_path):
+    make(tmp_path, "a/1.jpg", "a/2.jpg", "a/[x].png")
+    assert read(2, file_root=tmp_path, file_filters="[^1].jpg") == [("a/2.jpg", 0)] * 2
+    assert read(1, file_root=tmp_path, file_filters=r"\[x\].png") == [("a/[x].png", 0)]
+
+
+def test_float_labels_stay_floats(tmp_path):
+    assert read(1, files=["x"], labels=[0.5], file_root=make(tmp_path, "x")) == [("x", 0.5)]
+
+
 def test_a_flat_folder_is_one_class(tmp_path):
     make(tmp_path, "b.jpg", "a.jpg", ".git/config")
     assert read(2, file_root=tmp_path) == [("a.jpg", 0), ("b.jpg", 0)]

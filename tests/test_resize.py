@@ -119,6 +119,7 @@ def test_a_random_resized_crop_is_shared_by_a_clip_and_by_equal_seeds(device):
         ({"resize_shorter": float("nan")}, "is NaN"),
         ({"size": 1e12}, "at most 2"),
         ({"size": 4, "roi_start": 0, "roi_end": float("inf")}, "roi_end"),
+        ({"size": 1, "roi_start": 0, "roi_end": 1e7}, "far larger than the sample"),
         ({"size": 4, "mode": "fit"}, "one of 'default'"),
     ],
 )
@@ -127,6 +128,9 @@ def test_bad_arguments(arguments, complaint):
         run(lambda x: fn.resize(x, **arguments), IMAGES)
 
 
-def test_an_empty_sample_is_named():
-    with pytest.raises(ArgumentError, match=r"(?s)empty sample.*sample:   1"):
-        run(lambda x: fn.resize(x, size=4), [IMAGES[0], IMAGES[0][:0]])
+def test_an_empty_axis_stays_empty(device):
+    batch = [IMAGES[0], IMAGES[0][:0], IMAGES[0][:, :0]]
+    resized = run(lambda x: fn.resize(x, size=4), batch, device=device)
+    assert [image.shape for image in resized] == [(4, 4, 3), (0, 4, 3), (4, 0, 3)]
+    resized = run(lambda x: fn.resize(x, resize_shorter=4), batch, device=device)
+    assert [image.shape for image in resized] == [(4, 6, 3), (0, 4, 3), (4, 0, 3)]

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -81,6 +84,20 @@ def test_construction_and_changes_in_place():
     assert np.asarray(TensorCPU(np.int8(3))).shape == ()
     with pytest.raises(ArgumentTypeError, match="on the CPU"):
         TensorGPU(DATA)
+
+
+def test_no_array_outlives_or_writes_through_to_memory_that_is_not_its_own():
+    large = np.ones((2, 1000, 1000), np.uint8)
+    batch = output(large, "cpu")
+    view, copies = np.asarray(batch), [copy.deepcopy(batch), pickle.loads(pickle.dumps(batch))]
+    batch.reset()
+    assert (len(batch), view.sum()) == (0, large.size)
+    view[:] = 0
+    assert_same([twin.as_array() for twin in copies], [large] * 2)
+    frozen = np.frombuffer(b"ab", np.uint8)
+    np.asarray(TensorCPU(frozen))[0] = 0
+    assert frozen.tobytes() == b"ab"
+    assert_same([np.asarray(TensorCPU(DATA.__dlpack__(), is_pinned=False))], [DATA])
 
 
 @pytest.mark.gpu

@@ -49,6 +49,7 @@ void bind_dlpack(nb::module_& module) {
                      return std::vector<int64_t>(self.array.stride_ptr(),
                                                  self.array.stride_ptr() + self.array.ndim());
                    })
+      .def_prop_ro("device_type", [](Imported& self) { return self.array.device_type(); })
       .def_prop_ro("type", [](Imported& self) {
         for (i32 type = kU8; type <= kBool; ++type) {
           if (dlpack_type(type) == self.array.dtype()) return type;

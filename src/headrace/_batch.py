@@ -60,7 +60,7 @@ class Batch:
         """Wraps an array whose first axis counts the samples."""
         dtype = data_type_of(array.dtype)
         array = np.asarray(array, NUMPY_TYPES[dtype], "C")
-        array = array if array.flags.aligned else array.copy()
+        array = array if array.flags.aligned and array.flags.writeable else array.copy()
         return cls(
             array, array.ctypes.data, dense_shapes(array.shape), dtype, layout, origins=origins
         )
@@ -147,6 +147,9 @@ class Workspace:
 
     def at(self, memory: _native.Memory) -> "Workspace":
         return Workspace(self.lane, self.gpu, self.python_threads, memory, self.counters)
+
+    def beside(self, batch: Batch) -> "Workspace":
+        return self.at(_native.Memory.DEVICE if batch.gpu else _native.Memory.HOST)
 
     def allocate(
         self, shapes: Array, dtype: DALIDataType, layout: str = "", origins: Origins | None = None

@@ -4,7 +4,8 @@ import contextvars
 import functools
 import inspect
 import os
-import weakref
+import sys
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Self, overload
 
@@ -79,6 +80,8 @@ class Pipeline:
     DALI's tuning arguments, such as `exec_async`, are accepted and have no effect.
     """
 
+    _executor: Executor | None = None
+
     def __init__(
         self,
         batch_size: int | None = None,
@@ -125,7 +128,7 @@ class Pipeline:
         self._outputs: list[DataNode] = []
         self._plan: Plan | None = None
         self._gpu: _native.Gpu | None = None
-        self._executor: Executor | None = None
+        self._starting = threading.RLock()
         self._counters = Counters()
         self._closed = False
 
@@ -181,8 +184,11 @@ class Pipeline:
 
     def build(self) -> None:
         """Chooses the device, finds the files and plans. Whatever needs this calls it."""
-        if self._plan:
-            return
+        with self._starting:
+            if not self._plan:
+                self._build()
+
+    def _build(self) -> None:
         if not self._outputs:
             raise ArgumentError(
                 "The pipeline has no outputs.",
@@ -213,18 +219,19 @@ class Pipeline:
     def _running(self) -> Executor:
         if self._closed:
             raise Error("The pipeline is closed.")
-        if self._executor is None:
+        if executor := self._executor:
+            executor.check_process()
+            return executor
+        with self._starting:
             plan = self._built_plan()
             try:
-                self._executor = Executor(
+                self._executor = self._executor or Executor(
                     plan, self._gpu, self.max_batch_size, self._num_threads, self._depth
                 )
             except NATIVE_FAILURES as failure:
                 raise translate(failure) from None
             self._counters = self._executor.counters
-            self._finalizer = weakref.finalize(self, self._executor.abandon)
-            self._finalizer.atexit = False
-        return self._executor
+            return self._executor
 
     def run(self, cuda_stream: object = None, /, **pipeline_inputs: Any) -> tuple[Any, ...]:
         """Gives the next batch: a TensorListCPU or TensorListGPU for each output.
@@ -263,13 +270,10 @@ class Pipeline:
         use_copy_kernel: bool = False,
     ) -> None:
         """Copies a batch into the queue of an external source that has no `source`."""
-        feeds = self._running().push_feeds
+        feeds = self._running().sources.pushed
+        wanted = data_node._node if isinstance(data_node, DataNode) else data_node
         for feed in feeds:
-            if (
-                feed.node is data_node._node
-                if isinstance(data_node, DataNode)
-                else feed.node.name == data_node
-            ):
+            if wanted in (feed.node, feed.node.name):
                 feed.put(data, layout, cuda_stream)
                 return
         raise ArgumentError(
@@ -338,8 +342,11 @@ class Pipeline:
         """
         executor, self._executor, self._closed = self._executor, None, True
         if executor:
-            self._finalizer.detach()
             executor.close()
+
+    def __del__(self) -> None:
+        if self._executor and not sys.is_finalizing():
+            self._executor.abandon()
 
 
 _PIPELINE_ARGUMENTS = (

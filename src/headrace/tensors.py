@@ -46,7 +46,9 @@ def _stream_handle(stream: Any) -> int:
     """Takes a number, or a stream of ctypes, CuPy or PyTorch."""
     for attribute in ("cuda_stream", "ptr", "value"):
         stream = getattr(stream, attribute, stream)
-    return int(stream or 0)
+    if not isinstance(stream, int | None):
+        raise ArgumentTypeError(f"`cuda_stream` must be a stream or its handle, but is {stream!r}.")
+    return stream or 0
 
 
 def _workspace_for(data: object, on_gpu: bool) -> Workspace:
@@ -93,8 +95,8 @@ class _Data:
 
     def reinterpret(self, dtype: DALIDataType) -> None:
         """Reads the same bytes as another type of the same size."""
-        if NUMPY_TYPES[dtype].itemsize != self._batch.itemsize:
-            raise ArgumentError(f"{self.dtype.name} and {dtype.name} differ in size.")
+        if dtype not in NUMPY_TYPES or NUMPY_TYPES[dtype].itemsize != self._batch.itemsize:
+            raise ArgumentError(f"{dtype} is not a numeric type of the size of {self.dtype}.")
         self._batch = replace(self._batch, dtype=dtype)
 
     def data_ptr(self) -> int:
@@ -139,8 +141,7 @@ class _Data:
                 "DLPack does not move a Headrace tensor between devices. Use as_cpu()."
             )
         if copy:
-            memory = _native.Memory.DEVICE if batch.gpu else _native.Memory.HOST
-            batch = Workspace.standalone(batch.gpu).at(memory).clone(batch)
+            batch = Workspace.standalone(batch.gpu).beside(batch).clone(batch)
         if isinstance(batch.owner, _native.Buffer):
             batch.owner.mark_shared()
         return batch.export(shape).__dlpack__(max_version=max_version)
@@ -166,6 +167,13 @@ class _OnCpu(_Data):
     def as_cpu(self) -> Self:
         return self
 
+    def __getstate__(self) -> tuple[Array, Array, str]:
+        return self._batch.flat().copy(), self._batch.shapes, self.layout()
+
+    def __setstate__(self, state: tuple[Array, Array, str]) -> None:
+        elements, shapes, layout = state
+        self._batch = replace(Batch.of_dense(elements[None]), shapes=shapes, layout=layout)
+
 
 class _OnGpu(_Data):
     _on_gpu = True
@@ -179,6 +187,11 @@ class _OnGpu(_Data):
             "NumPy cannot read GPU memory.", "Call .as_cpu() on the tensor first."
         )
 
+    def __getstate__(self) -> object:
+        raise ArgumentTypeError(
+            "GPU memory cannot be pickled.", "Call .as_cpu() on the tensor first."
+        )
+
     @property
     def stream(self) -> None:
         """No stream has work pending on the data."""
@@ -188,8 +201,9 @@ class _OnGpu(_Data):
 
 
 class _Tensor(_Data):
-    def __init__(self, data: Any, layout: str | None = None) -> None:
-        """Shares a contiguous host array, and copies any other."""
+    def __init__(self, data: Any, layout: str | None = None, is_pinned: bool = False) -> None:
+        """Shares a contiguous, writable host array, and copies any other."""
+        data = gather.unwrap(data)
         if self._on_gpu:
             batch = gather.gather_samples(_workspace_for(data, True), [data])
         else:
@@ -212,7 +226,9 @@ class _Tensor(_Data):
     def squeeze(self, dim: int | None = None) -> bool:
         """Drops one axis of extent 1, or all of them. Tells whether any was dropped."""
         shape, layout = self.shape(), self.layout()
-        candidates = range(len(shape)) if dim is None else [range(len(shape))[dim]]
+        if dim is not None and not -len(shape) <= dim < len(shape):
+            raise ArgumentError(f"A tensor of shape {shape} has no axis {dim}.")
+        candidates = range(len(shape)) if dim is None else [dim % len(shape)]
         kept = [axis for axis, size in enumerate(shape) if size != 1 or axis not in candidates]
         layout = layout and "".join(layout[axis] for axis in kept)
         self._batch = replace(
@@ -241,8 +257,9 @@ _T = TypeVar("_T", bound=_Tensor)
 class _TensorList(_Data, Generic[_T]):
     _tensor: type[_T]
 
-    def __init__(self, data: Any, layout: str | None = None) -> None:
+    def __init__(self, data: Any, layout: str | None = None, is_pinned: bool = False) -> None:
         """Copies a list of samples, or an array whose first axis counts them."""
+        data = gather.unwrap(data)
         if isinstance(data, _TensorList):
             data = list(data)
         if not isinstance(data, list | tuple):
@@ -269,8 +286,8 @@ class _TensorList(_Data, Generic[_T]):
         return cls([tensor] * num_samples)
 
     def reset(self) -> None:
-        """Lets go of the samples."""
-        self._batch = replace(self._batch, owner=None, address=0, shapes=self._batch.shapes[:0])
+        """Empties the list. Arrays that were made of it may still refer to its memory."""
+        self._batch = replace(self._batch, shapes=self._batch.shapes[:0])
 
     def __len__(self) -> int:
         return len(self._batch)

@@ -236,6 +236,12 @@ def test_decoding_to_other_types(compare, dtype, tolerance):
     compare("decoders.image", FILES, dtype=dtype, tolerance=tolerance, adjust_orientation=False)
 
 
+def test_lenient_arguments(compare):
+    compare("crop", IMAGES, crop=[-1, 30], out_of_bounds_policy="pad", fill_values=[])
+    padded = {"mean": [1.0, 2, 3, 0], "std": [2.0, 4, 8, 1], "pad_output": True}
+    compare("crop_mirror_normalize", IMAGES, **padded)
+
+
 def test_decoder_windows(compare):
     files = [FILES[0], FILES[6]] * 30
     rng = np.random.default_rng(0)

@@ -25,7 +25,7 @@ def require(holds: Array, name: str, value: Array, what: str) -> None:
     """Raises for the first sample for which a condition on an argument does not hold."""
     if not holds.all():
         sample = int(holds.reshape(len(holds), -1).all(axis=1).argmin())
-        shown = np.array2string(np.asarray(value[sample]), separator=", ", threshold=8)
+        shown = np.array2string(np.asarray(value[sample]), separator=", ", threshold=8).rstrip(".")
         raise ArgumentError(f"`{name}` must be {what}, but is {shown}.", sample=sample)
 
 

@@ -28,8 +28,13 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def _scalar(value: Any) -> Any:
+    """An array of one element counts as a number."""
+    return value.item() if getattr(value, "shape", None) == (1,) else _plain(value)
+
+
 def integer(value: Any) -> int:
-    value = _plain(value)
+    value = _scalar(value)
     if isinstance(value, numbers.Integral) or (isinstance(value, float) and value.is_integer()):
         return int(value)
     raise Mismatch("a whole number")
@@ -45,14 +50,16 @@ def bounded(least: int, most: int = 2**31 - 1) -> Parser[int]:
 
 
 def real(value: Any) -> float:
-    value = _plain(value)
+    value = _scalar(value)
+    if isinstance(value, numbers.Integral) and int(value).bit_length() > 64:
+        raise WrongValue("within 2^64 of 0")
     if isinstance(value, numbers.Real):
         return float(value)
     raise Mismatch("a number")
 
 
 def boolean(value: Any) -> bool:
-    value = _plain(value)
+    value = _scalar(value)
     if isinstance(value, int) and value in (0, 1):
         return bool(value)
     raise Mismatch("True or False")
@@ -68,6 +75,10 @@ def path(value: Any) -> str:
     if isinstance(value, str | bytes | os.PathLike):
         return os.fsdecode(value)
     raise Mismatch("a path")
+
+
+def label(value: Any) -> int | float:
+    return real(value) if isinstance(_scalar(value), float) else int32(value)
 
 
 def anything(value: Any) -> Any:

@@ -18,8 +18,15 @@ def _cycle(value: Any) -> str:
     return values.one_of("no", "quiet", "raise")(value)
 
 
-def _or_none(parse: values.Parser[Any]) -> values.Parser[Any]:
-    return lambda value: None if value is None or value is DALIDataType.NO_TYPE else parse(value)
+def _for_outputs(parse: values.Parser[Any]) -> values.Parser[Any]:
+    """One value for all outputs, or a list with one for each of the first outputs."""
+
+    def parse_all(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [parse_all(item) for item in value]
+        return None if value is None or value is DALIDataType.NO_TYPE else parse(value)
+
+    return parse_all
 
 
 class ExternalSource(Operator):
@@ -51,13 +58,9 @@ class ExternalSource(Operator):
         values.boolean, "Whether the source gives batches (the default) or single samples."
     )
     batch_info = Option(values.boolean, False, "Passes a batch callable a BatchInfo, not a number.")
-    layout = Maybe(
-        values.list_of(_or_none(values.text)), "The data's layout: one, or one for each output."
-    )
-    dtype = Maybe(values.list_of(_or_none(values.data_type())), "The type that the data must have.")
-    ndim = Maybe(
-        values.list_of(_or_none(values.bounded(0))), "The rank that the samples must have."
-    )
+    layout = Maybe(_for_outputs(values.text), "The data's layout: one, or one for each output.")
+    dtype = Maybe(_for_outputs(values.data_type()), "The type that the data must have.")
+    ndim = Maybe(_for_outputs(values.bounded(0)), "The rank that the samples must have.")
     cuda_stream = Maybe(
         values.anything, "A stream whose queued work must finish before GPU data is read."
     )
@@ -91,10 +94,10 @@ class ExternalSource(Operator):
 
     def declared(self, name: str, output: int) -> Any:
         """An output's layout, dtype or ndim, or None."""
-        entries = getattr(self, name) or [None]
-        return (
-            entries[0] if len(entries) == 1 else entries[output] if output < len(entries) else None
-        )
+        entries = getattr(self, name)
+        if not isinstance(entries, list):
+            return entries
+        return entries[output] if output < len(entries) else None
 
     def check(self) -> None:
         if self.source is None:

@@ -100,8 +100,9 @@ class Cropper(FixedWindow, Fusable):
             crop_inside(view, window, advice)
             return
         if self.pads:
-            _check_per_channel(view, "fill_values", len(self.fill_values))
-            view.pad(self.fill_values)
+            fill = self.fill_values or [0.0]
+            _check_per_channel(view, "fill_values", len(fill))
+            view.pad(fill)
         for axis, (start, size) in window.items():
             if not self.pads:
                 start, size = np.maximum(start, 0), np.minimum(size, view.size(axis))
@@ -156,6 +157,10 @@ class CropMirrorNormalize(Cropper):
     @constant_unless("mean", "std")
     def _scale_and_offset(self) -> tuple[Array, Array]:
         require(self.std != 0, "std", self.std, "other than 0")
+        if len({self.mean.shape[1], self.std.shape[1]} - {1}) > 1:
+            raise ArgumentError(
+                f"`mean` has {self.mean.shape[1]} values, but `std` has {self.std.shape[1]}."
+            )
         scale = self.scale / self.std.astype(np.float64)
         return scale.astype(np.float32), (self.shift - self.mean * scale).astype(np.float32)
 
@@ -168,14 +173,19 @@ class CropMirrorNormalize(Cropper):
                 f"{view.layout!r}.",
                 'Name the same axes, or pass output_layout="" to keep their order.',
             )
-        _check_per_channel(view, "mean", self.mean.shape[1])
-        _check_per_channel(view, "std", self.std.shape[1])
+        unchecked = {"mean": self.mean.shape[1], "std": self.std.shape[1]}
         view.normalize(*self._scale_and_offset(), self.dtype)
         if self.pad_output and "C" in view.layout:
+            # The values may be for the channels before the padding, or after it.
+            unchecked = {
+                n: c for n, c in unchecked.items() if view.first_unlike("C", c) is not None
+            }
             channels = view.size("C")
             padded = np.where(channels > 0, 1 << np.frexp(channels - 1)[1].astype(np.int64), 0)
             view.pad([0.0])
             view.crop("C", np.zeros_like(channels), padded)
+        for name, count in unchecked.items():
+            _check_per_channel(view, name, count)
         self.apply_window(view)
         view.flip("W", self.mirror)
         view.transpose(layout)

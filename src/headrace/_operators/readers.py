@@ -120,7 +120,7 @@ class File(Reader):
     )
     files = Maybe(values.list_of(values.path), "The files' names.")
     labels = Maybe(
-        values.list_of(values.int32),
+        values.list_of(values.label),
         "The labels of `files`. Without it, a file's label is its index.",
     )
     file_filters = Option(
@@ -151,7 +151,8 @@ class File(Reader):
     def find_samples(self) -> int:
         root = self.file_root or ""
         if self.files is not None:
-            labels = np.array(self.labels or range(len(self.files)), np.int32)
+            labels = np.array(self.labels or range(len(self.files)))
+            labels = labels.astype(np.float32 if labels.dtype.kind == "f" else np.int32)
             self._table = FileTable(root, [os.fsencode(name) for name in self.files], labels)
         elif self.file_list is not None:
             self._table = read_file_list(self.file_list, self.file_root)

@@ -38,7 +38,7 @@ def crop_inside(view: View, window: Window, advice: str) -> None:
 
 class FixedWindow(Operator):
     crop = PerSampleList(
-        float, None, "The window's size: (H, W), or (D, H, W). A 0 keeps that axis whole."
+        float, None, "The window's size: (H, W), or (D, H, W). 0 or less keeps that axis whole."
     )
     crop_w = PerSample(
         float, None, "The window's width. It goes with `crop_h`, in place of `crop`."
@@ -78,8 +78,8 @@ class FixedWindow(Operator):
                 f"`crop` must be (H, W) or (D, H, W), but has length {self.crop.shape[1]}."
             )
         for name, size in sizes:
-            require((size >= 0) & (size <= LARGEST_EXTENT), name, size, "from 0 to 2^30")
-        return [size.astype(np.int64) for _, size in reversed(sizes)]
+            require(size <= LARGEST_EXTENT, name, size, "at most 2^30")
+        return [np.maximum(size, 0).astype(np.int64) for _, size in reversed(sizes)]
 
     @constant_unless(*_POSITIONS)
     def _positions(self) -> list[Array]:
@@ -104,8 +104,8 @@ class FixedWindow(Operator):
 
 def _range(value: object) -> tuple[float, float]:
     ends = [float(np.float32(end)) for end in values.list_of(values.real)(value)]
-    if len(ends) not in (1, 2) or not 0 < ends[0] <= ends[-1] < np.inf:
-        raise values.WrongValue("a range [low, high] with 0 < low <= high")
+    if len(ends) not in (1, 2) or not 0 <= ends[0] <= ends[-1] < np.inf:
+        raise values.WrongValue("a range [low, high] with 0 <= low <= high")
     return ends[0], ends[-1]
 
 
@@ -121,6 +121,11 @@ class RandomWindow(Seeded):
         10,
         "How often to draw before taking the largest window that the ranges allow.",
     )
+
+    def check(self) -> None:
+        super().check()
+        if self.random_aspect_ratio[0] == 0:
+            raise ArgumentError("`random_aspect_ratio` must be above 0.")
 
     def window(self, view: View, step: Step) -> Window:
         top, left, height, width = random_crops(

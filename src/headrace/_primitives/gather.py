@@ -27,6 +27,39 @@ class Foreign:
     on_gpu: bool
 
 
+class _Unwrapped:
+    """A DLPack capsule can be read only once. This can be read like any array."""
+
+    def __init__(self, capsule: object) -> None:
+        self._array = array = _import(capsule)
+        numpy_type = NUMPY_TYPES[DALIDataType(array.type)]
+        interface = {
+            "version": 3,
+            "shape": tuple(array.shape),
+            "typestr": numpy_type.str,
+            "data": (array.address, False),
+            "strides": tuple(stride * numpy_type.itemsize for stride in array.strides),
+        }
+        on_gpu = array.device_type == _DLPACK_CUDA
+        setattr(self, "__cuda_array_interface__" if on_gpu else "__array_interface__", interface)
+
+
+def _import(capsule: object) -> _native.ImportedArray:
+    try:
+        array = _native.ImportedArray(capsule)
+    except TypeError:
+        raise ArgumentError("The DLPack capsule has been used already, or is not one.") from None
+    if array.type < 0:
+        raise ArgumentTypeError("The tensor's type is not one of headrace.types.")
+    return array
+
+
+def unwrap(data: Any) -> Any:
+    if isinstance(data, list | tuple):
+        return [unwrap(item) for item in data]
+    return _Unwrapped(data) if type(data).__name__ == "PyCapsule" else data
+
+
 def is_on_gpu(array: object) -> bool:
     if hasattr(array, "__dlpack_device__"):
         return bool(array.__dlpack_device__()[0] == _DLPACK_CUDA)
@@ -63,11 +96,7 @@ def borrow(workspace: Workspace, data: Any) -> Foreign:
             raise DeviceError(
                 f"The data is on GPU {device}, but the pipeline is on GPU {workspace.gpu.id}."
             )
-        owner = _native.ImportedArray(data.__dlpack__(stream=workspace.lane.stream))
-        if owner.type < 0:
-            raise ArgumentTypeError(
-                f"Tensors of type {getattr(data, 'dtype', '?')} are not supported."
-            )
+        owner = _import(data.__dlpack__(stream=workspace.lane.stream))
         foreign = Foreign(owner, owner.address, tuple(owner.shape), DALIDataType(owner.type), True)
         return _packed(workspace, foreign, owner.strides)
     interface = data.__cuda_array_interface__

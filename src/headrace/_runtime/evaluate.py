@@ -36,7 +36,18 @@ def evaluate(
         del results
         for edge in stage.releases:
             del batches[edge]
-    return [batches[edge] for edge in plan.outputs]
+    return _separate(workspace, [batches[edge] for edge in plan.outputs])
+
+
+def _separate(workspace: Workspace, outputs: list[Batch]) -> list[Batch]:
+    """An operator with nothing to do passes its input on, but the user may write to each output."""
+    for index, batch in enumerate(outputs):
+        if any(batch.owner is earlier.owner for earlier in outputs[:index]):
+            try:
+                outputs[index] = workspace.beside(batch).clone(batch)
+            except NATIVE_FAILURES as failure:
+                raise translate(failure) from None
+    return outputs
 
 
 def _run_stage(

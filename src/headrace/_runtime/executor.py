@@ -14,16 +14,20 @@ from headrace import _native
 from headrace._batch import Batch, Workspace
 from headrace._graph.nodes import Node
 from headrace._graph.operator import Step
-from headrace._operators.external_source import ExternalSource
 from headrace._plan.planner import Plan
 from headrace._runtime.evaluate import evaluate
-from headrace._runtime.feeds import PullFeed, PushFeed
-from headrace.errors import ArgumentError, Error
+from headrace._runtime.sources import Sources
+from headrace.errors import Error
 
 Counters: TypeAlias = Counter[tuple[str, str]]
 _Result: TypeAlias = tuple[list[Batch], Counters]
 
 _ABANDON_SECONDS = 2
+_this_thread = threading.local()
+
+
+def _start_threads(count: int, name: str) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, name, lambda: setattr(_this_thread, "is_ours", True))
 
 
 class Executor:
@@ -39,48 +43,41 @@ class Executor:
         self._plan, self._gpu, self._batch_size = plan, gpu, batch_size
         self._process = os.getpid()
         self._resources = _native.Resources(threads, gpu)
-        self._codec_threads = ThreadPoolExecutor(threads, "headrace-codec")
-        self.push_feeds: list[PushFeed] = []
-        self._pull_feeds: list[PullFeed] = []
-        for stage in plan.stages:
-            if isinstance(source := plan.operators[stage.nodes[0]], ExternalSource):
-                arguments = stage.nodes[0], source, self._new_workspace(), stage.memory
-                if source.source is None:
-                    self.push_feeds.append(PushFeed(*arguments))
-                else:
-                    self._pull_feeds.append(PullFeed(*arguments))
+        self._codec_threads = _start_threads(threads, "headrace-codec")
+        self.sources = Sources(plan, self._new_workspace)
         # A source can see how far ahead it is called, so then the batch being asked for counts, as
         # it does in DALI. Otherwise `depth` batches are ahead of it on each device.
-        self._in_flight = depth if self._pull_feeds else 1 + depth * (2 if gpu else 1)
-        self._lanes = ThreadPoolExecutor(self._in_flight, "headrace-lane")
+        self._in_flight = depth if self.sources.pulled else 1 + depth * (2 if gpu else 1)
+        self._lanes = _start_threads(self._in_flight, "headrace-lane")
         self._idle_workspaces: queue.SimpleQueue[Workspace] = queue.SimpleQueue()
         for _ in range(self._in_flight):
             self._idle_workspaces.put(self._new_workspace())
         self._pending: deque[Future[_Result]] = deque()
         self._next_index = self._next_position = 0
-        self._ended: PullFeed | None = None
         self._consumer = threading.RLock()
         self.counters: Counters = Counter()
 
     def _new_workspace(self) -> Workspace:
         return Workspace(_native.Lane(self._resources), self._gpu, self._codec_threads)
 
-    @property
-    def may_end(self) -> bool:
-        return bool(self._pull_feeds)
-
-    def next_batch(self) -> list[Batch]:
+    def check_process(self) -> None:
         if os.getpid() != self._process:
             raise Error(
-                "The pipeline was built before this process was forked, and its threads did not "
+                "The pipeline was started before this process was forked, and its threads did not "
                 "come along.",
-                "Build it in the process that runs it.",
+                "Create it in the process that runs it.",
             )
+
+    def next_batch(self) -> list[Batch]:
         with self._consumer:
-            self.run_ahead(needed=True)
+            if not self._pending and not self.sources.ended:
+                for feed in self.sources.pushed:
+                    feed.require_data()
+                self._schedule()
+            self.run_ahead()
             if not self._pending:
-                if self._ended and self._ended.source.cycle == "raise":
-                    self.reset()
+                if self.sources.ended and self.sources.ended.source.cycle == "raise":
+                    self.sources.start_epoch()
                 raise StopIteration
             # Waiting before taking it off the queue keeps the batch through a Ctrl-C.
             self._pending[0].exception()
@@ -91,55 +88,31 @@ class Executor:
             )
             return batches
 
-    def run_ahead(self, needed: bool = False) -> None:
+    def run_ahead(self) -> None:
         with self._consumer:
-            if needed and not self._pending and not self._ended:
-                for feed in self.push_feeds:
-                    feed.require_data()
-                self._schedule()
-            while len(self._pending) < self._in_flight and not self._ended:
-                if not all(feed.has_new_data() for feed in self.push_feeds):
+            while len(self._pending) < self._in_flight and not self.sources.ended:
+                if not all(feed.has_new_data() for feed in self.sources.pushed):
                     return
                 self._schedule()
 
     def reset(self) -> None:
-        """Starts the sources' next epoch, if the consumer has seen this one end."""
+        """Starts the sources' next epoch, if the consumer has had all of this one."""
         with self._consumer:
-            if self._ended and not self._pending:
-                self._ended = None
-                for feed in self._pull_feeds:
-                    feed.start_epoch()
+            if self.sources.ended and not self._pending:
+                self.sources.start_epoch()
 
     def _schedule(self) -> None:
-        fed: dict[Node, list[Batch]] = {}
-        failures = []
-        # After a failure the other sources are still drawn on, so that they stay in step.
-        for feed in self._pull_feeds:
-            try:
-                fed[feed.node] = feed.take()
-            except StopIteration:
-                self._ended = self._ended or feed
-            except Exception as failure:
-                failures.append(failure)
-        if not self._ended:
-            fed.update((feed.node, feed.take()) for feed in self.push_feeds)
-        sizes = {len(batch): node for node, batches in fed.items() for batch in batches}
-        if len(sizes) > 1:
-            counts = " and ".join(
-                f"{size} samples from {node.site}" for size, node in sizes.items()
-            )
-            failures.append(
-                ArgumentError(f"The external sources disagree on the batch size: {counts}.")
-            )
-        if failures:
+        if (draw := self.sources.draw()) is None:
+            return
+        step = Step(self._next_index, self._next_position, draw.size or self._batch_size)
+        self._next_index += 1
+        self._next_position += step.size
+        if draw.failures:
             # The error comes in the place of its batch, after the good ones before it.
             self._pending.append(Future())
-            self._pending[-1].set_exception(failures[0])
-        elif not self._ended:
-            step = Step(self._next_index, self._next_position, next(iter(sizes), self._batch_size))
-            self._pending.append(self._lanes.submit(self._compute, step, fed))
-            self._next_index += 1
-            self._next_position += step.size
+            self._pending[-1].set_exception(draw.failures[0])
+        else:
+            self._pending.append(self._lanes.submit(self._compute, step, draw.batches))
 
     def _compute(self, step: Step, fed: Mapping[Node, Sequence[Batch]]) -> _Result:
         workspace = self._idle_workspaces.get()
@@ -152,10 +125,10 @@ class Executor:
     def close(self) -> None:
         if os.getpid() != self._process:
             return
+        self.sources.close()
         self._lanes.shutdown(cancel_futures=True)
         self._codec_threads.shutdown()
         self._pending.clear()
-        self.push_feeds, self._pull_feeds = [], []
         self._resources.close()
         # An exception that the user keeps may refer to the executor, but must not hold its threads.
         del self._resources
@@ -178,4 +151,5 @@ class Executor:
         closed.acquire()
         with contextlib.suppress(RuntimeError):  # no thread can start while Python exits
             _thread.start_new_thread(threading.Thread(target=close, daemon=True).start, ())
-            closed.acquire(timeout=_ABANDON_SECONDS)
+            if not hasattr(_this_thread, "is_ours"):  # a lane would be waiting for itself
+                closed.acquire(timeout=_ABANDON_SECONDS)

@@ -8,13 +8,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from headrace._batch import Batch, Workspace
 from headrace._graph.nodes import Node, blaming
 from headrace._native import Memory
 from headrace._operators.external_source import ExternalSource
 from headrace._primitives import gather
 from headrace._runtime.evaluate import NATIVE_FAILURES, translate
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, Error
 from headrace.tensors import TensorGPU, _origins_of, _stream_handle, _Tensor, _TensorList
 
 
@@ -66,7 +68,7 @@ class Feed:
                 raise ArgumentError(
                     f"The data's layout is {layout!r}, but the source declares {declared!r}."
                 )
-            batch = self._copy(data)
+            batch = self._copy(gather.unwrap(data))
             for name, found in (("dtype", batch.dtype), ("ndim", batch.ndim)):
                 if (wanted := self.source.declared(name, output)) not in (None, found):
                     raise ArgumentError(
@@ -105,31 +107,48 @@ class PullFeed(Feed):
         self._iterator: Iterator[Any] | None = None
         self._takes_argument = not source.is_iterable and _takes_argument(source.source)
         self._epoch = self._iteration = 0
+        # The batch under way. It outlasts a Ctrl-C.
+        self._samples: list[list[Any] | Exception] = []
 
     def start_epoch(self) -> None:
         self._epoch, self._iteration = self._epoch + 1, 0
 
     def take(self) -> list[Batch]:
-        source, iteration, size = self.source, self._iteration, self.source.setup.batch_size
+        try:
+            outputs = self._next_batch() if self.source.gives_batches else self._next_samples()
+        except Exception:
+            self._iteration += 1
+            raise
         self._iteration += 1
-        outputs: Sequence[Any]
-        if source.gives_batches:
-            outputs = self._next(
-                BatchInfo(iteration, self._epoch) if source.batch_info else iteration
-            )
-        else:
-            infos = (
-                SampleInfo(iteration * size + i, i, iteration, self._epoch) for i in range(size)
-            )
-            samples = [[self._snapshot(part) for part in self._next(info)] for info in infos]
-            outputs = list(zip(*samples, strict=True))
         return [self.convert(data, index) for index, data in enumerate(outputs)]
+
+    def _next_batch(self) -> Sequence[Any]:
+        info = BatchInfo(self._iteration, self._epoch)
+        return self._next(info if self.source.batch_info else info.iteration)
+
+    def _next_samples(self) -> Sequence[Any]:
+        """After a failure the rest of the batch is still drawn, as it is from other sources."""
+        size, iteration = self.source.setup.batch_size, self._iteration
+        for i in range(len(self._samples), size):
+            try:
+                parts = self._next(SampleInfo(iteration * size + i, i, iteration, self._epoch))
+                self._samples.append([self._snapshot(part) for part in parts])
+            except Exception as failure:
+                self._samples.append(failure)
+                if isinstance(failure, StopIteration):
+                    break
+        samples, self._samples = self._samples, []
+        for sample in samples:
+            if isinstance(sample, Exception):
+                raise sample
+        return list(zip(*samples, strict=True))
 
     def _snapshot(self, sample: Any) -> Any:
         """A source may fill and return the same array each time."""
         if isinstance(sample, _Tensor):
             return sample
         with self._reading():
+            sample = gather.unwrap(sample)
             if not gather.is_on_gpu(sample):
                 return gather.host_array(sample).copy()
             return TensorGPU._wrap(
@@ -145,18 +164,18 @@ class PullFeed(Feed):
         count = self.source.num_outputs
         if count is None:
             return [item]
-        if not isinstance(item, list | tuple) or len(item) != count:
-            found = (
-                f"{len(item)} items"
-                if isinstance(item, list | tuple)
-                else f"a {type(item).__name__}"
-            )
+        has_parts = isinstance(item, list | tuple) or (
+            isinstance(item, np.ndarray) and item.ndim > 0
+        )
+        length = len(item) if has_parts else None
+        if length != count:
+            found = f"a {type(item).__name__}" if length is None else f"{length} items"
             with blaming(self.node.title, self.node.site):
                 raise ArgumentError(
                     f"With num_outputs={count} the source must give a tuple of {count}, but gave "
                     f"{found}."
                 )
-        return item
+        return list(item)
 
     def _next_item(self) -> Any:
         source: Any = self.source.source
@@ -178,11 +197,7 @@ def _takes_argument(function: Any) -> bool:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
         return False
-    # A parameter with a default is the usual way to capture a value in a lambda.
-    return any(
-        p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) and p.default is p.empty
-        for p in parameters
-    )
+    return any(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
 
 
 class PushFeed(Feed):
@@ -195,6 +210,12 @@ class PushFeed(Feed):
         self._queue: deque[Batch] = deque()
         self._last: Batch | None = None
         self._arrival = threading.Condition()
+        self._closed = False
+
+    def close(self) -> None:
+        with self._arrival:
+            self._closed = True
+            self._arrival.notify_all()
 
     def put(self, data: Any, layout: str | None, stream: Any) -> None:
         with self._arrival:
@@ -209,7 +230,9 @@ class PushFeed(Feed):
             if self._queue or self._last is not None:
                 return
             if self.source.blocking:
-                self._arrival.wait_for(self.has_new_data)
+                self._arrival.wait_for(lambda: self._queue or self._closed)
+                if self._closed:
+                    raise Error("The pipeline was closed while it waited for data.")
                 return
         target = repr(self.node.name) if self.node.name else "node"
         with blaming(self.node.title, self.node.site):
@@ -221,6 +244,9 @@ class PushFeed(Feed):
     def take(self) -> list[Batch]:
         batch = self._queue.popleft() if self._queue else self._last
         assert batch is not None
-        if self.source.repeat_last:
-            self._last = batch
-        return [batch]
+        if not self.source.repeat_last:
+            return [batch]
+        self._last = batch
+        # The user may change what comes out of the pipeline.
+        with self._arrival, self._reading():
+            return [self._workspace.clone(batch)]

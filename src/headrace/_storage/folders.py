@@ -13,7 +13,9 @@ from headrace.errors import ArgumentError
 
 
 def _matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[str], object]:
-    either = "|".join(map(fnmatch.translate, patterns))
+    # The shell's spellings of a negated set and of a literal character, which fnmatch lacks.
+    plain = (re.sub(r"\\(.)", r"[\1]", pattern.replace("[^", "[!")) for pattern in patterns)
+    either = "|".join(map(fnmatch.translate, plain))
     return re.compile(either, 0 if case_sensitive else re.IGNORECASE).match
 
 

@@ -128,7 +128,7 @@ class _Iterator(Generic[_Array]):
             raise ArgumentError(
                 "Several pipelines need `reader_name` or `size`, to end their epochs together."
             )
-        if self._pipes[0].reader_meta() and not self._pipes[0]._running().may_end:
+        if self._pipes[0].reader_meta() and not self._pipes[0]._running().sources.pulled:
             _warn(
                 "A reader never stops, so without `reader_name` or `size` this iterator's epoch "
                 "never ends."
@@ -223,4 +223,6 @@ class _Iterator(Generic[_Array]):
             self._epoch = self._epochs.epoch(self._epoch_number, self._batches_before)
         self._batch_index, self._ended = 0, False
         for pipeline in self._pipes:
+            # A source that ends here must have been asked once more to show it.
+            pipeline._running().run_ahead()
             pipeline.reset()
