@@ -45,7 +45,7 @@ struct Resources {
   const std::shared_ptr<Gpu> gpu;  // null on the CPU
   std::shared_ptr<MemoryPool> pools[3];
   // Three decodes keep the GPU busy. More would only take more scratch memory.
-  Turnstile gpu_decodes{getenv("GATE") ? u64(atoi(getenv("GATE"))) : 3};
+  Turnstile gpu_decodes{3};
 };
 
 // One batch's way through the machine: the shared resources and a stream of its own. Every call
