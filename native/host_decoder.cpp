@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <optional>
 
 #include "libjpeg_region.h"
 
@@ -11,22 +12,36 @@ namespace {
 
 std::atomic<DecodeRegion> decode_region = nullptr;
 
-// Memory that a thread keeps from one image to the next, unless an image was unusually large.
+// Memory that a thread keeps from one image to the next. It comes straight from the system, since
+// malloc would hold on to the room for every larger image that it has seen.
 class ThreadBuffer {
  public:
   u8* take(size_t size) noexcept {
-    if (size > capacity_ || capacity_ > greater<size_t>(4 * size, 16 << 20) ||
-        exact_allocations()) {
-      data_.reset();
-      data_.reset(new (std::nothrow) u8[size]);
-      capacity_ = data_ ? size : 0;
+    if (!exact_allocations()) size = greater(size, kUsualSize);
+    if (!buffer_ || size > buffer_->size() || buffer_->size() > 2 * size || exact_allocations()) {
+      buffer_.reset();
+      try {
+        buffer_.emplace(system().allocate(size));
+      } catch (const OutOfMemory&) {
+        return nullptr;
+      }
     }
-    return data_.get();
+    return reinterpret_cast<u8*>(buffer_->data());
   }
 
  private:
-  std::unique_ptr<u8[]> data_;
-  size_t capacity_ = 0;
+  static constexpr size_t kUsualSize = 2 << 20;
+
+  static MemoryPool& system() {
+    static const auto pool = [] {
+      auto closed = std::make_shared<MemoryPool>(Memory::kHost, nullptr);
+      closed->close();
+      return closed;
+    }();
+    return *pool;
+  }
+
+  std::optional<Buffer> buffer_;
 };
 
 thread_local ThreadBuffer decoded_rows, converted_rows;

@@ -1,6 +1,6 @@
 """Keys and counter-based draws. Nothing here has state."""
 
-import secrets
+import os
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ _MASK = (1 << 64) - 1
 
 
 def fresh_seed() -> int:
-    return secrets.randbits(63)
+    return int.from_bytes(os.urandom(8)) >> 1
 
 
 def derive(key: int, *path: int) -> int:
