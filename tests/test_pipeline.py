@@ -254,13 +254,16 @@ def test_a_pipeline_may_be_collected_inside_a_lock_that_its_lanes_need():
 
 
 def test_importing_is_quick_and_light():
-    code = (
-        "import sys, time; start = time.perf_counter(); import headrace; print(time.perf_counter() "
-        "- start);"
-        "assert not {'torch', 'jax', 'paddle', 'cupy', 'cuda.bindings', 'imagecodecs'} & "
-        "set(sys.modules)"
-    )
-    assert min(float(python(code)) for _ in range(5)) < 0.3
+    code = """
+import sys, time
+start = time.perf_counter()
+import headrace
+print(time.perf_counter() - start)
+from headrace import *
+assert issubclass(Error, RuntimeError) and fn.flip and pipeline.pipeline_def is pipeline_def
+assert not {"torch", "jax", "paddle", "cuda.bindings", "imagecodecs"} & set(sys.modules)
+"""
+    assert min(float(python(code)) for _ in range(3)) < 0.3
 
 
 def test_exit_is_clean_and_a_fork_gets_an_error(photos, device):

@@ -4,7 +4,6 @@ import os
 import threading
 
 from headrace import _native
-from headrace._cuda import compiler
 from headrace._enums import CPU_ONLY_DEVICE_ID
 from headrace.errors import ArgumentError, DeviceError, _warn
 
@@ -23,6 +22,8 @@ def cpu_is_forced() -> bool:
 
 def open_gpu(device_id: int) -> _native.Gpu:
     """The GPU with our kernels loaded."""
+    from headrace._cuda import compiler  # slow to import, and a CPU pipeline never needs it
+
     with _lock:
         if device_id not in _opened:
             compiler.require_extra()
