@@ -49,9 +49,11 @@ def test_pipelines_run_side_by_side(photos, device):
 
 def test_it_runs_ahead_but_only_so_far(photos, monkeypatch):
     steps, pipe = [], train(photos, prefetch_queue_depth=3)
-    evaluate = headrace._runtime.executor.evaluate
+    evaluate = headrace._runtime.bad_samples.evaluate
     monkeypatch.setattr(
-        headrace._runtime.executor, "evaluate", lambda *a: steps.append(a[2].index) or evaluate(*a)
+        headrace._runtime.bad_samples,
+        "evaluate",
+        lambda *a: steps.append(a[2].index) or evaluate(*a),
     )
     pipe.run()
     for future in pipe._executor._pending:

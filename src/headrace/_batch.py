@@ -27,6 +27,21 @@ class Origins(Protocol):
         """The name for an error message."""
 
 
+@dataclass(frozen=True)
+class Picked:
+    """The origins of samples that were taken from other batches."""
+
+    samples: Sequence[tuple[Origins | None, int]]
+
+    def source_info(self, sample: int) -> str:
+        origins, index = self.samples[sample]
+        return origins.source_info(index) if origins else ""
+
+    def describe(self, sample: int) -> str:
+        origins, index = self.samples[sample]
+        return origins.describe(index) if origins else f"sample {sample}"
+
+
 def data_type_of(numpy_type: np.dtype[Any]) -> DALIDataType:
     if (data_type := DATA_TYPES.get(numpy_type.newbyteorder("="))) is None:
         advice = (
@@ -170,6 +185,21 @@ class Workspace:
         """A copy in this workspace's memory."""
         result = self.allocate(batch.shapes, batch.dtype, batch.layout, batch.origins)
         self.copy(result.address, batch.address, batch.nbytes, bool(batch.gpu or result.gpu))
+        return result
+
+    def take(self, batch: Batch, samples: Sequence[int]) -> Batch:
+        """Copies of some samples, on the batch's device."""
+        origins = Picked([(batch.origins, i) for i in samples]) if batch.origins else None
+        chosen = np.array(samples, np.int64)
+        result = self.beside(batch).allocate(
+            batch.shapes[chosen], batch.dtype, batch.layout, origins
+        )
+        self.copy(
+            result.addresses,
+            batch.addresses[chosen],
+            result.counts * result.itemsize,
+            bool(batch.gpu),
+        )
         return result
 
     def bring(self, batch: Batch) -> Batch:

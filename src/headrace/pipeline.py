@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, overload
 
 from headrace import _native, _rng
@@ -19,9 +19,10 @@ from headrace._operators.readers import Reader
 from headrace._plan.explain import explain
 from headrace._plan.planner import Plan
 from headrace._primitives.decode import MOST_PIXELS
+from headrace._runtime.bad_samples import POLICIES, BadSample, BadSampleLog, Counters
 from headrace._runtime.build import build_plan
 from headrace._runtime.evaluate import NATIVE_FAILURES, translate
-from headrace._runtime.executor import Counters, Executor
+from headrace._runtime.executor import Executor
 from headrace.errors import ArgumentError, ArgumentTypeError, Error, _suggest
 from headrace.tensors import TensorListCPU, TensorListGPU
 
@@ -58,6 +59,12 @@ def _queue_depth(value: Any) -> int:
     return max(values.list_of(values.bounded(1, 64))(depths), default=2)
 
 
+def _share(value: Any) -> float:
+    if not 0 <= (share := values.real(value)) <= 1:
+        raise values.WrongValue("from 0 to 1")
+    return share
+
+
 def _device_id(value: Any) -> int:
     return CPU_ONLY_DEVICE_ID if value == CPU_ONLY_DEVICE_ID else values.bounded(0)(value)
 
@@ -74,6 +81,9 @@ class Pipeline:
         output_dtype: The type that the outputs must have: one for all, or a list.
         output_ndim: Likewise their rank.
         output_layout: Likewise their layout.
+        on_error: What a sample that cannot be read or decoded does: "raise" an error, "skip" to
+            another sample, or "drop" out and leave the batch shorter.
+        max_error_rate: The run stops once over 10 samples, and over this share, are bad.
         max_image_pixels: An image that declares more is refused before it is decoded.
         fuse: If False, each operator runs by itself. The results are the same, only slower.
 
@@ -95,6 +105,8 @@ class Pipeline:
         output_dtype: Any = None,
         output_ndim: Any = None,
         output_layout: Any = None,
+        on_error: str = "raise",
+        max_error_rate: float = 0.01,
         max_image_pixels: int = 2**27,
         fuse: bool = True,
         **hints: Any,
@@ -121,6 +133,9 @@ class Pipeline:
         self._max_image_pixels = parse_value(
             "max_image_pixels", values.bounded(1, MOST_PIXELS), max_image_pixels
         )
+        self._on_error = parse_value("on_error", values.one_of(*POLICIES), on_error)
+        self._bad_samples = BadSampleLog(parse_value("max_error_rate", _share, max_error_rate))
+        self._dropped_slots: Sequence[int] = ()
         self._fuse = parse_value("fuse", values.boolean, fuse)
         self._declared = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
         self._recorded: list[Node] = []
@@ -166,6 +181,11 @@ class Pipeline:
     @property
     def num_outputs(self) -> int:
         return len(self._outputs)
+
+    @property
+    def bad_samples(self) -> list[BadSample]:
+        """The samples that were skipped or dropped so far, each once."""
+        return list(self._bad_samples.by_source.values())
 
     def __enter__(self) -> Self:
         """Operators that are called inside the block belong to this pipeline."""
@@ -226,7 +246,13 @@ class Pipeline:
             plan = self._built_plan()
             try:
                 self._executor = self._executor or Executor(
-                    plan, self._gpu, self.max_batch_size, self._num_threads, self._depth
+                    plan,
+                    self._gpu,
+                    self.max_batch_size,
+                    self._num_threads,
+                    self._depth,
+                    self._on_error,
+                    self._bad_samples,
                 )
             except NATIVE_FAILURES as failure:
                 raise translate(failure) from None
@@ -245,7 +271,8 @@ class Pipeline:
         pipeline_inputs.pop("cuda_stream", None)
         for name, data in pipeline_inputs.items():
             self.feed_input(name, data)
-        batches = self._running().next_batch()
+        outcome = self._running().next_batch()
+        batches, self._dropped_slots = outcome.batches, outcome.dropped_slots
         for index, batch in enumerate(batches):
             self._check_output(index, batch)
         return tuple(

@@ -7,13 +7,13 @@ import ctypes
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from headrace import _native
-from headrace._batch import Array, Batch, Origins, Workspace
+from headrace._batch import Array, Batch, Origins, Picked, Workspace
 from headrace._cuda.device import open_gpu
 from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._primitives import gather
@@ -22,24 +22,9 @@ from headrace.errors import ArgumentError, ArgumentTypeError
 __all__ = ["TensorCPU", "TensorGPU", "TensorListCPU", "TensorListGPU"]
 
 
-@dataclass(frozen=True)
-class _Picked:
-    """The origins of samples that were taken from other batches."""
-
-    samples: Sequence[tuple[Origins | None, int]]
-
-    def source_info(self, sample: int) -> str:
-        origins, index = self.samples[sample]
-        return origins.source_info(index) if origins else ""
-
-    def describe(self, sample: int) -> str:
-        origins, index = self.samples[sample]
-        return origins.describe(index) if origins else f"sample {sample}"
-
-
 def _origins_of(samples: Sequence[object]) -> Origins | None:
     picked = [(s._batch.origins if isinstance(s, _Tensor) else None, 0) for s in samples]
-    return _Picked(picked) if any(origins for origins, _ in picked) else None
+    return Picked(picked) if any(origins for origins, _ in picked) else None
 
 
 def _stream_handle(stream: Any) -> int:
@@ -297,7 +282,7 @@ class _TensorList(_Data, Generic[_T]):
         if not -len(batch) <= operator.index(index) < len(batch):
             raise IndexError(f"The batch has {len(batch)} samples, so there is no sample {index}.")
         index %= len(batch)
-        origins = _Picked([(batch.origins, index)]) if batch.origins else None
+        origins = Picked([(batch.origins, index)]) if batch.origins else None
         address, shapes = int(batch.addresses[index]), batch.shapes[index : index + 1]
         return self._tensor._wrap(replace(batch, address=address, shapes=shapes, origins=origins))
 

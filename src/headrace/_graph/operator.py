@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 from headrace._batch import Batch, Workspace
@@ -29,6 +29,14 @@ class Step:
     index: int
     first_position: int  # the number of samples in all earlier batches
     size: int
+    # For each slot whose sample was bad, how many samples have failed in it.
+    attempts: Mapping[int, int] = field(default_factory=dict)
+    # Whether a slot's replacement is a neighbour in the batch, or any sample of the epoch.
+    replace_within_batch: bool = False
+
+    def stand_in(self, slot: int) -> int:
+        """The slot whose sample fills this one, when replacing within the batch."""
+        return (slot + self.attempts.get(slot, 0)) % self.size
 
 
 class Operator:

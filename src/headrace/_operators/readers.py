@@ -99,7 +99,14 @@ class Reader(Seeded):
         }
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        return self.read(workspace, self.order.indices(step.first_position, step.size))
+        indices = self.order.indices(step.first_position, step.size)
+        for slot, attempt in step.attempts.items():
+            if step.replace_within_batch:
+                position = step.first_position + step.stand_in(slot)
+            else:
+                position = self.order.replacement(step.first_position + slot, attempt)
+            indices[slot] = self.order.indices(position, 1)[0]
+        return self.read(workspace, indices)
 
 
 _EXTENSIONS = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav"

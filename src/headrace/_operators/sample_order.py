@@ -42,11 +42,25 @@ class SampleOrder:
         shard = ((start + position + 1) * self.shards - 1) // self.size
         return shard - self.first_shard, start + position - self._start(shard)
 
+    def _shard(self, epoch: int) -> int:
+        return (self.first_shard + (0 if self.stick_to_shard else epoch)) % self.shards
+
+    def replacement(self, position: int, attempt: int) -> int:
+        """Another position in the same epoch, never in its padding.
+
+        It does not depend on a seed, so that readers which run side by side stay aligned.
+        """
+        epoch, offset = self._locate(position)
+        shard = self._shard(epoch)
+        length = self._start(shard + 1) - self._start(shard)
+        # Walking on from a random start tries every sample before it tries one twice.
+        return position - offset + (_rng.derive(0, position) + attempt) % length
+
     def indices(self, position: int, count: int) -> Array:
         parts = []
         while count:
             epoch, offset = self._locate(position)
-            shard = (self.first_shard + (0 if self.stick_to_shard else epoch)) % self.shards
+            shard = self._shard(epoch)
             start = self._start(shard)
             length = self._start(shard + 1) - start
             taken = min(count, (self.padded_length or length) - offset)

@@ -43,10 +43,7 @@ def _separate(workspace: Workspace, outputs: list[Batch]) -> list[Batch]:
     """An operator with nothing to do passes its input on, but the user may write to each output."""
     for index, batch in enumerate(outputs):
         if any(batch.owner is earlier.owner for earlier in outputs[:index]):
-            try:
-                outputs[index] = workspace.beside(batch).clone(batch)
-            except NATIVE_FAILURES as failure:
-                raise translate(failure) from None
+            outputs[index] = workspace.beside(batch).clone(batch)
     return outputs
 
 

@@ -6,21 +6,16 @@ import os
 import queue
 import threading
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeAlias
 
 from headrace import _native
-from headrace._batch import Batch, Workspace
-from headrace._graph.nodes import Node
+from headrace._batch import Workspace
 from headrace._graph.operator import Step
 from headrace._plan.planner import Plan
-from headrace._runtime.evaluate import evaluate
+from headrace._runtime.bad_samples import BadSampleLog, Counters, Fed, Outcome, compute
+from headrace._runtime.evaluate import NATIVE_FAILURES, translate
 from headrace._runtime.sources import Sources
 from headrace.errors import Error
-
-Counters: TypeAlias = Counter[tuple[str, str]]
-_Result: TypeAlias = tuple[list[Batch], Counters]
 
 _ABANDON_SECONDS = 2
 _this_thread = threading.local()
@@ -38,9 +33,17 @@ class Executor:
     """
 
     def __init__(
-        self, plan: Plan, gpu: _native.Gpu | None, batch_size: int, threads: int, depth: int
+        self,
+        plan: Plan,
+        gpu: _native.Gpu | None,
+        batch_size: int,
+        threads: int,
+        depth: int,
+        on_error: str,
+        log: BadSampleLog,
     ) -> None:
         self._plan, self._gpu, self._batch_size = plan, gpu, batch_size
+        self._on_error, self._log = on_error, log
         self._process = os.getpid()
         self._resources = _native.Resources(threads, gpu)
         self._codec_threads = _start_threads(threads, "headrace-codec")
@@ -52,7 +55,7 @@ class Executor:
         self._idle_workspaces: queue.SimpleQueue[Workspace] = queue.SimpleQueue()
         for _ in range(self._in_flight):
             self._idle_workspaces.put(self._new_workspace())
-        self._pending: deque[Future[_Result]] = deque()
+        self._pending: deque[Future[Outcome]] = deque()
         self._next_index = self._next_position = 0
         self._consumer = threading.RLock()
         self.counters: Counters = Counter()
@@ -68,8 +71,9 @@ class Executor:
                 "Create it in the process that runs it.",
             )
 
-    def next_batch(self) -> list[Batch]:
+    def next_batch(self) -> Outcome:
         with self._consumer:
+            self._log.check()
             if not self._pending and not self.sources.ended:
                 for feed in self.sources.pushed:
                     feed.require_data()
@@ -81,12 +85,15 @@ class Executor:
                 raise StopIteration
             # Waiting before taking it off the queue keeps the batch through a Ctrl-C.
             self._pending[0].exception()
-            batches, counters = self._pending.popleft().result()
-            self.counters.update(counters)
-            self.counters.update(
-                {("delivered", "batches"): 1, ("delivered", "samples"): len(batches[0])}
-            )
-            return batches
+            outcome = self._pending.popleft().result()
+            self._log.record(outcome)
+            self._log.check()
+            if outcome.failure:
+                raise outcome.failure
+            self.counters.update(outcome.counters)
+            self.counters["delivered", "batches"] += 1
+            self.counters["delivered", "samples"] += len(outcome.batches[0])
+            return outcome
 
     def run_ahead(self) -> None:
         with self._consumer:
@@ -114,11 +121,13 @@ class Executor:
         else:
             self._pending.append(self._lanes.submit(self._compute, step, draw.batches))
 
-    def _compute(self, step: Step, fed: Mapping[Node, Sequence[Batch]]) -> _Result:
+    def _compute(self, step: Step, fed: Fed) -> Outcome:
         workspace = self._idle_workspaces.get()
         try:
-            workspace.lane.rank, workspace.counters = step.index, Counter()
-            return evaluate(self._plan, workspace, step, fed), workspace.counters
+            workspace.lane.rank = step.index
+            return compute(self._plan, workspace, step, fed, self._on_error)
+        except NATIVE_FAILURES as failure:
+            raise translate(failure) from None
         finally:
             self._idle_workspaces.put(workspace)
 

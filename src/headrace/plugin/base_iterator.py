@@ -192,8 +192,8 @@ class _Iterator(Generic[_Array]):
         if self._epochs and self._last_batch_policy is LastBatchPolicy.PARTIAL:
             counts = self._epochs.real_samples(self._epoch_number, self._batch_index - 1)
         return [
-            self._name(outputs, count)
-            for outputs, count in zip(results, counts, strict=True)
+            self._name(outputs, count - sum(slot < count for slot in pipeline._dropped_slots))
+            for pipeline, outputs, count in zip(self._pipes, results, counts, strict=True)
             if count is not None
         ]
 

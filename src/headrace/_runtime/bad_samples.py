@@ -1,0 +1,130 @@
+"""Getting a batch past samples that cannot be read or decoded, and keeping count of them."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from headrace._batch import Batch, Workspace
+from headrace._graph.nodes import Node
+from headrace._graph.operator import Step
+from headrace._plan.planner import Plan
+from headrace._runtime.evaluate import evaluate
+from headrace.errors import Error, SampleError
+
+POLICIES = ("raise", "skip", "drop")
+
+_OTHER_POLICIES = 'To carry on past bad samples, pass on_error="skip" or "drop" to the pipeline.'
+_MOST_ATTEMPTS = 100
+_ALWAYS_TOLERATED = 10
+
+Counters: TypeAlias = Counter[tuple[str, str]]
+Fed: TypeAlias = Mapping[Node, Sequence[Batch]]
+
+
+@dataclass(frozen=True)
+class BadSample:
+    """A sample that was skipped or dropped."""
+
+    source: str
+    operator: str
+    reason: str
+
+
+@dataclass
+class Outcome:
+    """What came of one step."""
+
+    size: int
+    batches: list[Batch] = field(default_factory=list)
+    counters: Counters = field(default_factory=Counter)
+    # Every failed attempt, in the order of the slots.
+    bad: list[BadSample] = field(default_factory=list)
+    replacements_read: int = 0
+    dropped_slots: Sequence[int] = ()
+    # Set if no good sample could be found for some slot.
+    failure: SampleError | None = None
+
+
+def compute(plan: Plan, workspace: Workspace, step: Step, fed: Fed, policy: str) -> Outcome:
+    """Runs the step again with other samples in the bad slots, until it succeeds.
+
+    A slot's candidates follow from its position alone, and its neighbours keep their random
+    draws, so the result is the same on any device and in whatever order the failures show.
+    """
+    outcome = Outcome(step.size)
+    attempts: Counter[int] = Counter()
+    failed: list[tuple[int, BadSample]] = []
+    # An external source cannot be asked for another sample, so there a neighbour stands in.
+    most_attempts = min(_MOST_ATTEMPTS, step.size) if fed else _MOST_ATTEMPTS
+    while not outcome.batches and not outcome.failure:
+        workspace.counters = outcome.counters = Counter()
+        retry = (
+            replace(step, attempts=attempts, replace_within_batch=bool(fed)) if attempts else step
+        )
+        try:
+            outcome.batches = evaluate(plan, workspace, retry, _refill(workspace, retry, fed))
+        except SampleError as error:
+            if policy == "raise":
+                error.advice = f"{error.advice} {_OTHER_POLICIES}"
+                raise
+            for sample in (error, *error.others):
+                assert sample.sample is not None
+                source = (
+                    sample.source or f"sample {retry.stand_in(sample.sample)} of batch {step.index}"
+                )
+                failed.append(
+                    (sample.sample, BadSample(source, error.operator or "", sample.reason))
+                )
+                attempts[sample.sample] += 1
+            if max(attempts.values()) >= most_attempts:
+                error.advice = f"None of the {most_attempts} samples tried in its slot is good."
+                outcome.failure = error.with_traceback(None)
+    outcome.bad = [bad for _, bad in sorted(failed, key=lambda entry: entry[0])]
+    outcome.replacements_read = attempts.total()
+    if policy == "drop" and attempts:
+        outcome.dropped_slots = sorted(attempts)
+        kept = [slot for slot in range(step.size) if slot not in attempts]
+        outcome.batches = [workspace.take(batch, kept) for batch in outcome.batches]
+    return outcome
+
+
+def _refill(workspace: Workspace, step: Step, fed: Fed) -> Fed:
+    if not step.attempts:
+        return fed
+    slots = [step.stand_in(slot) for slot in range(step.size)]
+    return {
+        node: [workspace.take(batch, slots) for batch in batches] for node, batches in fed.items()
+    }
+
+
+class BadSampleLog:
+    """Counts on the consumer's side, so that what it holds never depends on the prefetching."""
+
+    def __init__(self, max_error_rate: float) -> None:
+        self._max_error_rate = max_error_rate
+        self.by_source: dict[str, BadSample] = {}
+        self._read = self._bad = 0
+
+    def record(self, outcome: Outcome) -> None:
+        self._read += outcome.size + outcome.replacements_read
+        self._bad += len(outcome.bad)
+        for sample in outcome.bad:
+            if self.by_source.setdefault(sample.source, sample) is sample:
+                logging.getLogger("headrace").warning(
+                    "Left out %s: %s (%s)", sample.source, sample.reason, sample.operator
+                )
+
+    def check(self) -> None:
+        if (
+            len(self.by_source) > _ALWAYS_TOLERATED
+            and self._bad > self._max_error_rate * self._read
+        ):
+            first = next(iter(self.by_source.values()))
+            raise Error(
+                f"{self._bad:,} of the {self._read:,} samples read so far were bad, which is over "
+                f"max_error_rate={self._max_error_rate}. The first was {first.source}: "
+                f"{first.reason}.",
+                "Look at pipe.bad_samples for a common cause, or raise max_error_rate.",
+            )
