@@ -91,6 +91,60 @@ def test_file_list(tmp_path, encoding):
     assert read(2, file_list=tmp_path / "list.txt") == [("a cat.jpg", 3), ("sub/é.jpg", 12)]
 
 
+def listed(folder, text):
+    (folder / "list.csv").write_text(text)
+    pipe = reader(2, file_list=folder / "list.csv")
+    files, labels = pipe.run()
+    assert pipe.epoch_size("Reader") == 2
+    return [
+        (file.source_info(), np.array(label).tolist())
+        for file, label in zip(files, labels, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "my cats/a, 2.jpg 3\nb 7.jpg\t12",
+        "file name\tlabel\nmy cats/a, 2.jpg\t3\nb 7.jpg 12",
+        'path,label,\n"my cats/a, 2.jpg",3,\n,,\nb 7.jpg, 12,',
+        '"path";"label"\nmy cats\\a, 2.jpg;"3"\nb 7.jpg;+12',
+        '"my cats/a, 2.jpg"  3\n"b 7.jpg" 12',
+    ],
+)
+def test_file_lists_as_editors_and_spreadsheets_save_them(tmp_path, text):
+    make(tmp_path, "my cats/a, 2.jpg", "b 7.jpg")
+    assert repr(listed(tmp_path, text)) == repr([("my cats/a, 2.jpg", [3]), ("b 7.jpg", [12])])
+
+
+@pytest.mark.parametrize(
+    "text", ["a.jpg 0.5 2 -1e1\nb.jpg 4", "a.jpg;0,5;2;-10\nb.jpg;4;;", "a.jpg,.5,2,-10\nb.jpg,4.0"]
+)
+def test_float_labels_and_several_on_a_line(tmp_path, text):
+    make(tmp_path, "a.jpg", "b.jpg")
+    assert listed(tmp_path, text) == [("a.jpg", [0.5, 2, -10]), ("b.jpg", [4])]
+
+
+def test_names_that_end_in_a_number_or_have_a_real_backslash(tmp_path):
+    make(tmp_path, "scan 1", "a\\b.jpg")
+    assert listed(tmp_path, "scan 1 5\na\\b.jpg 6") == [("scan 1", [5]), ("a\\b.jpg", [6])]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("a.jpg cat\nb.jpg 1", "Line 1"),
+        ("My photos\npath,label\na.jpg,1", "Line 2"),
+        ("a.jpg;1\nb.jpg;1,234", "(?s)Line 2.*comma in 1,234 is ambiguous"),
+        ("a.jpg,1,2\nb.jpg,,2", "Line 2"),
+        ("path,label", "names no files"),
+    ],
+)
+def test_nothing_in_a_list_is_guessed(tmp_path, text, complaint):
+    with pytest.raises(ArgumentError, match=complaint):
+        listed(tmp_path, text)
+
+
 def test_a_file_list_does_not_depend_on_the_locale(tmp_path):
     (make(tmp_path, "é.jpg") / "list.txt").write_text("é.jpg 4", "utf-8")
     path = str(tmp_path / "list.txt")
@@ -98,7 +152,9 @@ def test_a_file_list_does_not_depend_on_the_locale(tmp_path):
     assert python(code, LC_ALL="C", PYTHONUTF8=0, PYTHONCOERCECLOCALE=0).strip() == "4"
 
 
-@pytest.mark.parametrize("line", ["b.jpg", "b.jpg cat", "b.jpg 0.5", "b.jpg 99999999999"])
+@pytest.mark.parametrize(
+    "line", ["b.jpg", "b.jpg cat", "b.jpg,1", "b.jpg 0,5", "b.jpg 99999999999"]
+)
 def test_a_bad_line_is_named(tmp_path, line):
     (tmp_path / "list.txt").write_text(f"a.jpg 0\n{line}\n")
     with pytest.raises(ArgumentError, match=f"Line 2 of .*list.txt is '{line}'"):

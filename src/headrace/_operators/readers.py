@@ -11,7 +11,7 @@ from headrace._graph.arguments import Hint, Maybe, Option
 from headrace._graph.operator import Seeded, Setup, Step, operator
 from headrace._operators.sample_order import SampleOrder
 from headrace._storage.file_list import read_file_list
-from headrace._storage.file_table import FileOrigins, FileTable
+from headrace._storage.file_table import FileTable, Labels
 from headrace._storage.folders import list_classes
 from headrace.errors import ArgumentError
 
@@ -123,7 +123,7 @@ class File(Reader):
     file_root = Maybe(values.path, "The folder to list, or the one that relative names start from.")
     file_list = Maybe(
         values.path,
-        "A text file with a name and a label on each line. Names start from its folder.",
+        "A text file with a name and its labels on each line. Names start from its folder.",
     )
     files = Maybe(values.list_of(values.path), "The files' names.")
     labels = Maybe(
@@ -160,7 +160,9 @@ class File(Reader):
         if self.files is not None:
             labels = np.array(self.labels or range(len(self.files)))
             labels = labels.astype(np.float32 if labels.dtype.kind == "f" else np.int32)
-            self._table = FileTable(root, [os.fsencode(name) for name in self.files], labels)
+            self._table = FileTable(
+                root, [os.fsencode(name) for name in self.files], Labels(labels)
+            )
         elif self.file_list is not None:
             self._table = read_file_list(self.file_list, self.file_root)
         else:
@@ -170,7 +172,4 @@ class File(Reader):
         return len(self._table)
 
     def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
-        labels = Batch.of_dense(
-            self._table.labels[indices, None], origins=FileOrigins(self._table, indices)
-        )
-        return self._table.read(workspace, indices), labels
+        return self._table.read(workspace, indices)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from headrace._storage.file_table import FileTable
+from headrace._storage.file_table import FileTable, Labels
 from headrace.errors import ArgumentError
 
 
@@ -55,7 +55,7 @@ def list_classes(
         counts = [len(names)]
     if not names:
         raise _nothing_found(root, folders, classes, file_filters)
-    return FileTable(root, names, np.repeat(np.arange(len(counts), dtype=np.int32), counts))
+    return FileTable(root, names, Labels(np.repeat(np.arange(len(counts), dtype=np.int32), counts)))
 
 
 def _nothing_found(
