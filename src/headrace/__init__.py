@@ -22,14 +22,21 @@ __all__ = [
     "types",
 ]
 
+# The other public names are modules.
+_DEFINED_IN = {
+    "DataNode": "pipeline",
+    "Error": "errors",
+    "Pipeline": "pipeline",
+    "pipeline_def": "pipeline",
+}
+
 
 def __getattr__(name: str) -> object:
     # Names load on first use: NumPy alone takes a tenth of a second to import.
     if name not in __all__:
         raise AttributeError(f"module 'headrace' has no attribute {name!r}")
-    if name.islower() and name != "pipeline_def":
-        return _importlib.import_module(f"headrace.{name}")
-    return getattr(__getattr__("errors" if name == "Error" else "pipeline"), name)
+    module = _importlib.import_module(f"headrace.{_DEFINED_IN.get(name, name)}")
+    return getattr(module, name) if name in _DEFINED_IN else module
 
 
 def __dir__() -> list[str]:

@@ -35,15 +35,18 @@ class SampleOrder:
         """The epoch, and the offset in it."""
         if self.padded_length is not None:
             return divmod(position, self.padded_length)
-        start = self._start(self.first_shard)
         if self.stick_to_shard:
-            return divmod(position, self._start(self.first_shard + 1) - start)
+            return divmod(position, self._length(self.first_shard))
         # Rotating through the shards is walking round the whole data set.
+        start = self._start(self.first_shard)
         shard = ((start + position + 1) * self.shards - 1) // self.size
         return shard - self.first_shard, start + position - self._start(shard)
 
     def _shard(self, epoch: int) -> int:
         return (self.first_shard + (0 if self.stick_to_shard else epoch)) % self.shards
+
+    def _length(self, shard: int) -> int:
+        return self._start(shard + 1) - self._start(shard)
 
     def replacement(self, position: int, attempt: int) -> int:
         """Another position in the same epoch, never in its padding.
@@ -51,8 +54,7 @@ class SampleOrder:
         It does not depend on a seed, so that readers which run side by side stay aligned.
         """
         epoch, offset = self._locate(position)
-        shard = self._shard(epoch)
-        length = self._start(shard + 1) - self._start(shard)
+        length = self._length(self._shard(epoch))
         # Walking on from a random start tries every sample before it tries one twice.
         return position - offset + (_rng.derive(0, position) + attempt) % length
 
@@ -61,15 +63,14 @@ class SampleOrder:
         while count:
             epoch, offset = self._locate(position)
             shard = self._shard(epoch)
-            start = self._start(shard)
-            length = self._start(shard + 1) - start
+            length = self._length(shard)
             taken = min(count, (self.padded_length or length) - offset)
             part = np.arange(offset, offset + taken)
             if offset + taken > length:
                 part = np.minimum(part, length - 1)
             if self.shard_key is not None:
                 part = _rng.permute(_rng.derive(self.shard_key, epoch, shard), length, part)
-            part += start
+            part += self._start(shard)
             if self.global_key is not None:
                 key = _rng.derive(self.global_key, epoch if self.reshuffle_globally else 0)
                 part = _rng.permute(key, self.size, part)

@@ -41,7 +41,6 @@ class Outcome:
     counters: Counters = field(default_factory=Counter)
     # Every failed attempt, in the order of the slots.
     bad: list[BadSample] = field(default_factory=list)
-    replacements_read: int = 0
     dropped_slots: Sequence[int] = ()
     # Set if no good sample could be found for some slot.
     failure: SampleError | None = None
@@ -82,7 +81,6 @@ def compute(plan: Plan, workspace: Workspace, step: Step, fed: Fed, policy: str)
                 error.advice = f"None of the {most_attempts} samples tried in its slot is good."
                 outcome.failure = error.with_traceback(None)
     outcome.bad = [bad for _, bad in sorted(failed, key=lambda entry: entry[0])]
-    outcome.replacements_read = attempts.total()
     if policy == "drop" and attempts:
         outcome.dropped_slots = sorted(attempts)
         kept = [slot for slot in range(step.size) if slot not in attempts]
@@ -108,7 +106,7 @@ class BadSampleLog:
         self._read = self._bad = 0
 
     def record(self, outcome: Outcome) -> None:
-        self._read += outcome.size + outcome.replacements_read
+        self._read += outcome.size + len(outcome.bad)  # each failure reads a replacement
         self._bad += len(outcome.bad)
         for sample in outcome.bad:
             if self.by_source.setdefault(sample.source, sample) is sample:

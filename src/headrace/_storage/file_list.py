@@ -101,7 +101,7 @@ def read_file_list(path: str, root: str | None) -> FileTable:
     for number, line in _without_header(_lines(path)):
         try:
             separator = separator or _find_separator(line)
-            fields = _split(line, separator) if separator and line else []
+            fields = _split(line, separator) if separator else []
             if separator == "\t" and not _is_entry(fields):  # lists made by hand mix the two
                 fields = _split(line, _SPACES)
             if separator is None or not _is_entry(fields):
