@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from headrace import _native
 from headrace._enums import DATA_TYPES, NUMPY_TYPES, DALIDataType
+from headrace._threads import Threads
 from headrace.errors import ArgumentError, ArgumentTypeError
 
 Array: TypeAlias = NDArray[Any]
@@ -80,6 +80,12 @@ class Batch:
             array, array.ctypes.data, dense_shapes(array.shape), dtype, layout, origins=origins
         )
 
+    @classmethod
+    def of_ragged(cls, elements: Array, shapes: Array, origins: Origins | None = None) -> "Batch":
+        """Wraps an array that holds the samples' elements back to back."""
+        joined = cls.of_dense(elements.reshape(1, -1), origins=origins)
+        return replace(joined, shapes=np.ascontiguousarray(shapes, np.int64))
+
     def __len__(self) -> int:
         return len(self.shapes)
 
@@ -144,7 +150,9 @@ class Workspace:
     lane: _native.Lane
     gpu: _native.Gpu | None = None
     # For codecs that are called from Python.
-    python_threads: ThreadPoolExecutor | None = None
+    python_threads: Threads | None = None
+    # For requests to object stores.
+    network_threads: Threads | None = None
     # Where new batches go.
     memory: _native.Memory = _native.Memory.HOST
     counters: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -161,7 +169,9 @@ class Workspace:
         return self.memory is _native.Memory.DEVICE
 
     def at(self, memory: _native.Memory) -> "Workspace":
-        return Workspace(self.lane, self.gpu, self.python_threads, memory, self.counters)
+        return Workspace(
+            self.lane, self.gpu, self.python_threads, self.network_threads, memory, self.counters
+        )
 
     def beside(self, batch: Batch) -> "Workspace":
         return self.at(_native.Memory.DEVICE if batch.gpu else _native.Memory.HOST)

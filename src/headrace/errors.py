@@ -16,6 +16,7 @@ __all__ = [
     "Error",
     "HeadraceWarning",
     "SampleError",
+    "StorageError",
 ]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -99,6 +100,10 @@ class DeviceError(Error):
     """The GPU that is needed cannot be used, or memory ran out."""
 
 
+class StorageError(Error):
+    """An object store does not answer, or refuses access. No sample is lost by it."""
+
+
 class SampleError(Error):
     """A sample cannot be read or decoded. Its batch is lost, and the next one follows.
 
@@ -113,6 +118,12 @@ class SampleError(Error):
         first, *others = (cls(reason, advice, sample=i) for i, reason in sorted(failures))
         first.others = others
         return first
+
+    @classmethod
+    def _in_file(cls, path: str, reason: str, advice: str) -> "SampleError":
+        error = cls(reason, advice)
+        error.source = path
+        return error
 
     def _name_sources(self, describe: Callable[[int], str]) -> None:
         for error in (self, *self.others):

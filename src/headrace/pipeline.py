@@ -133,8 +133,10 @@ class Pipeline:
         self._max_image_pixels = parse_value(
             "max_image_pixels", values.bounded(1, MOST_PIXELS), max_image_pixels
         )
-        self._on_error = parse_value("on_error", values.one_of(*POLICIES), on_error)
-        self._bad_samples = BadSampleLog(parse_value("max_error_rate", _share, max_error_rate))
+        self._bad_samples = BadSampleLog(
+            parse_value("on_error", values.one_of(*POLICIES), on_error),
+            parse_value("max_error_rate", _share, max_error_rate),
+        )
         self._dropped_slots: Sequence[int] = ()
         self._fuse = parse_value("fuse", values.boolean, fuse)
         self._declared = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
@@ -229,6 +231,7 @@ class Pipeline:
             seed=self._seed,
             max_image_pixels=self._max_image_pixels,
             fuse=self._fuse,
+            log=self._bad_samples,
         )
 
     def _built_plan(self) -> Plan:
@@ -251,7 +254,6 @@ class Pipeline:
                     self.max_batch_size,
                     self._num_threads,
                     self._depth,
-                    self._on_error,
                     self._bad_samples,
                 )
             except NATIVE_FAILURES as failure:

@@ -157,7 +157,7 @@ class _OnCpu(_Data):
 
     def __setstate__(self, state: tuple[Array, Array, str]) -> None:
         elements, shapes, layout = state
-        self._batch = replace(Batch.of_dense(elements[None]), shapes=shapes, layout=layout)
+        self._batch = Batch.of_ragged(elements, shapes).with_layout(layout)
 
 
 class _OnGpu(_Data):

@@ -10,7 +10,7 @@ from headrace._graph import values
 from headrace._graph.arguments import Argument, Hint, Maybe, PerSample
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import View
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, SampleError
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Setup:
     batch_size: int
     max_image_pixels: int
     key: int  # for its random draws
+    # For a file that is damaged but partly usable. It raises the error, or logs it, by `on_error`.
+    report_damage: Callable[[SampleError], None]
 
 
 @dataclass(frozen=True)

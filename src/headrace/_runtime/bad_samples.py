@@ -100,8 +100,8 @@ def _refill(workspace: Workspace, step: Step, fed: Fed) -> Fed:
 class BadSampleLog:
     """Counts on the consumer's side, so that what it holds never depends on the prefetching."""
 
-    def __init__(self, max_error_rate: float) -> None:
-        self._max_error_rate = max_error_rate
+    def __init__(self, policy: str, max_error_rate: float) -> None:
+        self.policy, self._max_error_rate = policy, max_error_rate
         self.by_source: dict[str, BadSample] = {}
         self._read = self._bad = 0
 
@@ -109,10 +109,19 @@ class BadSampleLog:
         self._read += outcome.size + len(outcome.bad)  # each failure reads a replacement
         self._bad += len(outcome.bad)
         for sample in outcome.bad:
-            if self.by_source.setdefault(sample.source, sample) is sample:
-                logging.getLogger("headrace").warning(
-                    "Left out %s: %s (%s)", sample.source, sample.reason, sample.operator
-                )
+            self._note(sample)
+
+    def report_damage(self, operator: str, error: SampleError) -> None:
+        if self.policy == "raise":
+            error.advice = f"{error.advice} {_OTHER_POLICIES}"
+            raise error
+        self._note(BadSample(error.source or "", operator, error.reason))
+
+    def _note(self, sample: BadSample) -> None:
+        if self.by_source.setdefault(sample.source, sample) is sample:
+            logging.getLogger("headrace").warning(
+                "Left out %s: %s (%s)", sample.source, sample.reason, sample.operator
+            )
 
     def check(self) -> None:
         if (

@@ -1,5 +1,6 @@
 """From a pipeline's outputs to a plan whose operators are ready to run."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from headrace._graph.nodes import DataNode, Node, blaming
 from headrace._graph.operator import Seeded, Setup
 from headrace._plan.planner import Plan, edge_of, make_plan, needed_nodes
 from headrace._primitives.kinds import Primitive
+from headrace._runtime.bad_samples import BadSampleLog
 from headrace.errors import ArgumentError, _warn
 
 
@@ -32,6 +34,7 @@ def build_plan(
     seed: int,
     max_image_pixels: int,
     fuse: bool,
+    log: BadSampleLog,
 ) -> tuple[Plan, _native.Gpu | None]:
     nodes = needed_nodes(
         [*(data._node for data in outputs), *(node for node in recorded if node.preserve)]
@@ -51,7 +54,8 @@ def build_plan(
                 else _rng.derive(operator.seed, 0)
             )
         with blaming(node.title, node.site):
-            operator.prepare(Setup(batch_size, max_image_pixels, key))
+            report_damage = functools.partial(log.report_damage, node.title)
+            operator.prepare(Setup(batch_size, max_image_pixels, key, report_damage))
     pruned = [node for node in recorded if node not in operators]
     plan = make_plan(
         operators, [edge_of(data) for data in outputs], pruned, has_gpu=gpu is not None, fuse=fuse

@@ -6,7 +6,7 @@ import os
 import queue
 import threading
 from collections import Counter, deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 from headrace import _native
 from headrace._batch import Workspace
@@ -15,14 +15,11 @@ from headrace._plan.planner import Plan
 from headrace._runtime.bad_samples import BadSampleLog, Counters, Fed, Outcome, compute
 from headrace._runtime.evaluate import NATIVE_FAILURES, translate
 from headrace._runtime.sources import Sources
+from headrace._storage.remote import CONNECTIONS
+from headrace._threads import Threads, on_own_thread
 from headrace.errors import Error
 
 _ABANDON_SECONDS = 2
-_this_thread = threading.local()
-
-
-def _start_threads(count: int, name: str) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, name, lambda: setattr(_this_thread, "is_ours", True))
 
 
 class Executor:
@@ -39,19 +36,19 @@ class Executor:
         batch_size: int,
         threads: int,
         depth: int,
-        on_error: str,
         log: BadSampleLog,
     ) -> None:
         self._plan, self._gpu, self._batch_size = plan, gpu, batch_size
-        self._on_error, self._log = on_error, log
+        self._log = log
         self._process = os.getpid()
         self._resources = _native.Resources(threads, gpu)
-        self._codec_threads = _start_threads(threads, "headrace-codec")
+        self._codec_threads = Threads(threads, "codec")
+        self._network_threads = Threads(CONNECTIONS, "network")
         self.sources = Sources(plan, self._new_workspace)
         # A source can see how far ahead it is called, so then the batch being asked for counts, as
         # it does in DALI. Otherwise `depth` batches are ahead of it on each device.
         self._in_flight = depth if self.sources.pulled else 1 + depth * (2 if gpu else 1)
-        self._lanes = _start_threads(self._in_flight, "headrace-lane")
+        self._lanes = Threads(self._in_flight, "lane")
         self._idle_workspaces: queue.SimpleQueue[Workspace] = queue.SimpleQueue()
         for _ in range(self._in_flight):
             self._idle_workspaces.put(self._new_workspace())
@@ -61,7 +58,8 @@ class Executor:
         self.counters: Counters = Counter()
 
     def _new_workspace(self) -> Workspace:
-        return Workspace(_native.Lane(self._resources), self._gpu, self._codec_threads)
+        lane = _native.Lane(self._resources)
+        return Workspace(lane, self._gpu, self._codec_threads, self._network_threads)
 
     def check_process(self) -> None:
         if os.getpid() != self._process:
@@ -125,7 +123,7 @@ class Executor:
         workspace = self._idle_workspaces.get()
         try:
             workspace.lane.rank = step.index
-            return compute(self._plan, workspace, step, fed, self._on_error)
+            return compute(self._plan, workspace, step, fed, self._log.policy)
         except NATIVE_FAILURES as failure:
             raise translate(failure) from None
         finally:
@@ -135,7 +133,9 @@ class Executor:
         if os.getpid() != self._process:
             return
         self.sources.close()
+        self._network_threads.stopping.set()
         self._lanes.shutdown(cancel_futures=True)
+        self._network_threads.shutdown(cancel_futures=True)
         self._codec_threads.shutdown()
         self._pending.clear()
         self._resources.close()
@@ -160,5 +160,5 @@ class Executor:
         closed.acquire()
         with contextlib.suppress(RuntimeError):  # no thread can start while Python exits
             _thread.start_new_thread(threading.Thread(target=close, daemon=True).start, ())
-            if not hasattr(_this_thread, "is_ours"):  # a lane would be waiting for itself
+            if not on_own_thread():  # a lane would be waiting for itself
                 closed.acquire(timeout=_ABANDON_SECONDS)

@@ -1,0 +1,3 @@
+"""Object stores."""
+
+CONNECTIONS = 192
