@@ -6,7 +6,7 @@ import torch
 from helpers import assert_same, build, samples
 
 from headrace import Pipeline, fn, types
-from headrace.errors import ArgumentError, DeviceError, Error, HeadraceWarning
+from headrace.errors import ArgumentError, DeviceError, Error
 from headrace.tensors import TensorListCPU
 
 
@@ -205,10 +205,17 @@ def test_feeding_and_running_may_both_be_the_first_call():
         feeder.join()
 
 
-def test_parallel_says_that_it_is_not():
-    with pytest.warns(HeadraceWarning, match="runs in this process"):
-        pipe = source(lambda info: info.idx_in_epoch, parallel=True)
-    assert take(pipe, 1) == [[0, 1]]
+def test_an_object_whose_call_is_a_generator_function():
+    class Batches:
+        def __call__(self):
+            yield np.array([1, 2])
+
+    assert take(source(Batches(), cycle=True), 2) == [[1, 2], [1, 2]]
+
+
+def test_layout_and_rank_must_agree():
+    with pytest.raises(ArgumentError, match="'HW' does not have ndim=3"):
+        fn.external_source(layout="HW", ndim=3)
 
 
 @pytest.mark.parametrize(

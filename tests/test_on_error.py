@@ -140,6 +140,15 @@ def test_too_many_bad_samples_stop_the_run(sound, tmp_path):
     assert len(pipe.bad_samples) == 11
 
 
+def test_dropping_reads_and_counts_no_replacements(sound, tmp_path):
+    files = [*sound[:3], *(tmp_path / f"gone-{i}.jpg" for i in range(41))]
+    pipe = pipeline(files, batch_size=4, on_error="drop")
+    assert [len(pipe.run()[0]) for _ in range(3)] == [3, 0, 0]
+    assert [bad.source for bad in pipe.bad_samples] == [str(file) for file in files[3:12]]
+    with pytest.raises(Error, match="13 of the 16 samples"):
+        pipe.run()
+
+
 def test_a_data_set_without_a_good_sample_ends(tmp_path):
     with pytest.raises(SampleError, match="None of the 100 samples"):
         pipeline([tmp_path / "gone.jpg"], on_error="skip").run()

@@ -56,8 +56,8 @@ def test_it_runs_ahead_but_only_so_far(photos, monkeypatch):
         lambda *a: steps.append(a[2].index) or evaluate(*a),
     )
     pipe.run()
-    for future in pipe._executor._pending:
-        future.result()
+    for pending in pipe._executor._pending:
+        pending.future.result()
     assert sorted(steps) == [0, 1, 2, 3]
 
 
@@ -190,7 +190,7 @@ def test_an_error_in_a_fused_stage_names_its_own_operator_and_the_file(photos):
         (lambda: Pipeline(batch_size=1).run(), "no outputs"),
         (lambda: Pipeline(batch_size=0), "`batch_size` must be at least 1"),
         (lambda: Pipeline(batchsize=1), "Did you mean `batch_size`"),
-        (lambda: Pipeline(enable_checkpointing=True), "does not have `enable_checkpointing` yet"),
+        (lambda: Pipeline(enable_conditionals=True), "does not have `enable_conditionals` yet"),
         (lambda: bool(fn.random.coin_flip()), "no truth value"),
     ],
 )

@@ -19,10 +19,15 @@ from headrace._operators.readers import Reader
 from headrace._plan.explain import explain
 from headrace._plan.planner import Plan
 from headrace._primitives.decode import MOST_PIXELS
+from headrace._runtime import serialization
 from headrace._runtime.bad_samples import POLICIES, BadSample, BadSampleLog, Counters
-from headrace._runtime.build import build_plan
+from headrace._runtime.build import build_plan, nodes_to_run
+from headrace._runtime.checkpoint import Checkpoint, Progress, warn_of_unsaved_sources
 from headrace._runtime.evaluate import NATIVE_FAILURES, translate
 from headrace._runtime.executor import Executor
+from headrace._runtime.workers.pickling import Pickler
+from headrace._runtime.workers.pool import WorkerOptions, WorkerPool
+from headrace._storage import access
 from headrace.errors import ArgumentError, ArgumentTypeError, Error, _suggest
 from headrace.tensors import TensorListCPU, TensorListGPU
 
@@ -33,19 +38,17 @@ _HINTS = {
     "bytes_per_sample",
     "concurrency",
     "default_cuda_stream_priority",
+    "enable_checkpointing",
     "enable_memory_stats",
     "exec_async",
     "exec_dynamic",
     "exec_pipelined",
     "experimental_exec_dynamic",
     "max_streams",
-    "py_callback_pickler",
-    "py_num_workers",
-    "py_start_method",
     "set_affinity",
     "stream_policy",
 }
-_NOT_YET = {"checkpoint", "enable_checkpointing", "enable_conditionals"}
+_NOT_YET = {"enable_conditionals"}
 
 
 def _default_threads() -> int:
@@ -69,6 +72,12 @@ def _device_id(value: Any) -> int:
     return CPU_ONLY_DEVICE_ID if value == CPU_ONLY_DEVICE_ID else values.bounded(0)(value)
 
 
+def _saved(data: bytes, filename: Any, what: str) -> bytes:
+    if filename is not None:
+        access.write_atomically(parse_value("filename", values.path, filename), data, what)
+    return data
+
+
 class Pipeline:
     """Runs a graph of operators, a batch at a time and ahead of its consumer.
 
@@ -86,6 +95,10 @@ class Pipeline:
         max_error_rate: The run stops once over 10 samples, and over this share, are bad.
         max_image_pixels: An image that declares more is refused before it is decoded.
         fuse: If False, each operator runs by itself. The results are the same, only slower.
+        checkpoint: What `checkpoint()` gave. The pipeline goes on from there, with that seed.
+        py_num_workers: The processes for external sources with `parallel`. 0 runs them here.
+        py_start_method: How those start: "fork" or "spawn".
+        py_callback_pickler: For "spawn", a module with `dumps` and `loads`. By default cloudpickle.
 
     DALI's tuning arguments, such as `exec_async`, are accepted and have no effect.
     """
@@ -109,6 +122,10 @@ class Pipeline:
         max_error_rate: float = 0.01,
         max_image_pixels: int = 2**27,
         fuse: bool = True,
+        checkpoint: bytes | str | None = None,
+        py_num_workers: int = 1,
+        py_start_method: str = "fork",
+        py_callback_pickler: Any = None,
         **hints: Any,
     ) -> None:
         for name, value in hints.items():
@@ -123,9 +140,8 @@ class Pipeline:
             return None if value is None else parse_value(name, parse, value)
 
         self._batch_size: int | None = optional("batch_size", values.bounded(1), batch_size)
-        self._num_threads: int = (
-            optional("num_threads", values.bounded(1, 4096), num_threads) or _default_threads()
-        )
+        chosen_threads: int | None = optional("num_threads", values.bounded(1, 4096), num_threads)
+        self._num_threads = chosen_threads or _default_threads()
         self._device_id: int | None = optional("device_id", _device_id, device_id)
         chosen_seed: int | None = optional("seed", values.seed, seed)
         self._seed = _rng.fresh_seed() if chosen_seed is None else chosen_seed
@@ -140,6 +156,34 @@ class Pipeline:
         self._dropped_slots: Sequence[int] = ()
         self._fuse = parse_value("fuse", values.boolean, fuse)
         self._declared = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
+        self._worker_options = WorkerOptions(
+            parse_value("py_num_workers", values.bounded(0, 4096), py_num_workers),
+            parse_value("py_start_method", values.one_of("fork", "spawn"), py_start_method),
+            parse_value("py_callback_pickler", Pickler.parse, py_callback_pickler),
+        )
+        self._workers: WorkerPool | None = None
+        # What `serialize` keeps.
+        self._arguments: dict[str, Any] = {
+            "batch_size": self._batch_size,
+            "num_threads": chosen_threads,
+            "device_id": self._device_id,
+            "seed": chosen_seed,
+            "prefetch_queue_depth": self._depth,
+            "on_error": on_error,
+            "max_error_rate": _share(max_error_rate),
+            "max_image_pixels": self._max_image_pixels,
+            "fuse": self._fuse,
+            **{f"output_{name}": declared for name, declared in self._declared.items()},
+        }
+        self._restored = None if checkpoint is None else Checkpoint.from_bytes(checkpoint)
+        # Where the stream stands while there is no executor.
+        self._resting = self._restored.progress if self._restored else Progress()
+        if self._restored:
+            self._seed = self._restored.seed
+            self._bad_samples.restore(self._restored.bad_samples)
+        # Gives the state of the iterator that runs this pipeline.
+        self._describe_iterator: Callable[[], Mapping[str, Any]] | None = None
+        self._checked_sources = False
         self._recorded: list[Node] = []
         self._scopes: list[contextvars.Token[list[Node] | None]] = []
         self._outputs: list[DataNode] = []
@@ -181,6 +225,18 @@ class Pipeline:
         return self._depth
 
     @property
+    def py_num_workers(self) -> int:
+        return self._worker_options.count
+
+    @property
+    def py_start_method(self) -> str:
+        return self._worker_options.start_method
+
+    @property
+    def is_restored_from_checkpoint(self) -> bool:
+        return self._restored is not None
+
+    @property
     def num_outputs(self) -> int:
         return len(self._outputs)
 
@@ -198,7 +254,7 @@ class Pipeline:
         recorded_nodes.reset(self._scopes.pop())
 
     def set_outputs(self, *output_data_nodes: Any) -> None:
-        if self._plan:
+        if self._plan or self._workers:
             raise Error("The pipeline is built, so its outputs cannot change.")
         self._outputs = [
             as_data_node(data, f"Output {i}") for i, data in enumerate(output_data_nodes)
@@ -210,12 +266,19 @@ class Pipeline:
             if not self._plan:
                 self._build()
 
+    def start_py_workers(self) -> None:
+        """Starts the processes for parallel external sources. `build` does that too."""
+        with self._starting:
+            if not self._closed and not (self._workers and self._workers.process == os.getpid()):
+                self._workers = WorkerPool(
+                    nodes_to_run(self._outputs, self._recorded),
+                    self.max_batch_size,
+                    _rng.derive(self._seed, 0, self._resting.step),
+                    self._worker_options,
+                )
+
     def _build(self) -> None:
-        if not self._outputs:
-            raise ArgumentError(
-                "The pipeline has no outputs.",
-                "Return DataNodes from its function, or call set_outputs.",
-            )
+        self.start_py_workers()  # while the process is small and has few threads
         for name, declared in self._declared.items():
             if not isinstance(declared, list | tuple):
                 self._declared[name] = [declared] * self.num_outputs
@@ -232,7 +295,10 @@ class Pipeline:
             max_image_pixels=self._max_image_pixels,
             fuse=self._fuse,
             log=self._bad_samples,
+            checkpoint=self._restored,
         )
+        if self._restored:
+            self._warn_of_unsaved_sources()
 
     def _built_plan(self) -> Plan:
         self.build()
@@ -247,6 +313,7 @@ class Pipeline:
             return executor
         with self._starting:
             plan = self._built_plan()
+            self.start_py_workers()
             try:
                 self._executor = self._executor or Executor(
                     plan,
@@ -255,6 +322,8 @@ class Pipeline:
                     self._num_threads,
                     self._depth,
                     self._bad_samples,
+                    self._workers.crews if self._workers else {},
+                    self._resting,
                 )
             except NATIVE_FAILURES as failure:
                 raise translate(failure) from None
@@ -265,7 +334,8 @@ class Pipeline:
         """Gives the next batch: a TensorListCPU or TensorListGPU for each output.
 
         Keyword arguments feed the external sources of those names. The results are complete, so
-        `cuda_stream` has nothing to wait for. After an error, the next call gives the next batch.
+        `cuda_stream` has nothing to wait for. After an error, the next call gives the next batch;
+        after a StorageError, the same one.
 
         Raises:
             StopIteration: An external source has ended. `reset` starts its next epoch.
@@ -313,8 +383,94 @@ class Pipeline:
 
     def reset(self) -> None:
         """After a StopIteration, starts the external sources' next epoch. Readers never stop."""
-        if self._executor:
-            self._executor.reset()
+        if self._executor or (self._resting.sources.ended is not None and not self._closed):
+            self._running().reset()
+
+    def _progress(self) -> Progress:
+        return executor.progress() if (executor := self._executor) else self._resting
+
+    def _restored_iterator(self) -> Mapping[str, Any] | None:
+        restored = self._restored
+        unmoved = restored and restored.progress.step == self._progress().step
+        return restored.iterator if restored and unmoved else None
+
+    def _warn_of_unsaved_sources(self) -> None:
+        if not self._checked_sources:
+            self._checked_sources = True
+            warn_of_unsaved_sources(self._built_plan().operators)
+
+    def checkpoint(self, filename: Any = None) -> bytes:
+        """The state after the batches given so far, for `Pipeline(checkpoint=...)`.
+
+        With `filename`, a path or a URL, it is also written there, whole or not at all.
+        """
+        operators = self._built_plan().operators
+        self._warn_of_unsaved_sources()
+        checkpoint = Checkpoint.of(
+            operators,
+            self._seed,
+            self.max_batch_size,
+            self._progress(),
+            self._bad_samples.state(),
+            self._describe_iterator() if self._describe_iterator else self._restored_iterator(),
+        )
+        return _saved(checkpoint.to_bytes(), filename, "checkpoint")
+
+    def serialize(
+        self, define_graph: Callable[[], Any] | None = None, filename: Any = None
+    ) -> bytes:
+        """The graph and the pipeline's arguments, without its state, for `deserialize`.
+
+        `define_graph` gives the outputs of a pipeline that has none yet.
+        """
+        if define_graph is not None:
+            if self._outputs:
+                raise ArgumentError("The pipeline has outputs, so it takes no `define_graph`.")
+            self._define(define_graph)
+        nodes = nodes_to_run(self._outputs, self._recorded)
+        data = serialization.serialize(nodes, self._outputs, self._arguments)
+        return _saved(data, filename, "serialized pipeline")
+
+    @classmethod
+    def deserialize(
+        cls, serialized_pipeline: bytes | str | None = None, filename: Any = None, **kwargs: Any
+    ) -> "Pipeline":
+        """Builds what `serialize` stored. Keyword arguments replace the stored ones."""
+        if (serialized_pipeline is None) == (filename is None):
+            raise ArgumentError("Give exactly one of `serialized_pipeline` and `filename`.")
+        if filename is not None:
+            path = parse_value("filename", values.path, filename)
+            serialized_pipeline = access.read_bytes(path, "serialized pipeline")
+        definition = serialization.deserialize(serialized_pipeline)
+        pipeline = Pipeline(**{**definition.arguments, **kwargs})
+        pipeline._adopt(definition)
+        return pipeline
+
+    def deserialize_and_build(self, serialized_pipeline: bytes | str) -> None:
+        """Builds the stored graph with this pipeline's arguments.
+
+        The stored batch size and seed apply if this pipeline was given none.
+        """
+        if self._outputs:
+            raise ArgumentError("The pipeline has outputs, so it cannot take a stored graph.")
+        definition = serialization.deserialize(serialized_pipeline)
+        for name in ("batch_size", "seed"):
+            if self._arguments[name] is None:
+                self._arguments[name] = definition.arguments[name]
+        self._batch_size = self._arguments["batch_size"]
+        if self._arguments["seed"] is not None and not self._restored:
+            self._seed = self._arguments["seed"]
+        self._adopt(definition)
+
+    def _adopt(self, definition: serialization.Definition) -> None:
+        self._recorded += definition.nodes
+        self.set_outputs(*definition.outputs)
+        self.build()
+
+    def _define(self, graph: Callable[[], Any]) -> None:
+        with self:
+            if (outputs := graph()) is not None:
+                self.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
 
     def reader_meta(self, name: str | None = None) -> dict[str, Any]:
         """The size and sharding of the reader of that name, or of all readers by name."""
@@ -365,11 +521,14 @@ class Pipeline:
         }
 
     def close(self) -> None:
-        """Stops the threads and returns the memory, as dropping the pipeline does.
+        """Stops the threads and workers and returns the memory, as dropping the pipeline does.
 
         Batches that you still hold stay valid.
         """
+        self._resting = self._progress()
         executor, self._executor, self._closed = self._executor, None, True
+        if self._workers:
+            self._workers.close()
         if executor:
             executor.close()
 
@@ -412,10 +571,8 @@ def pipeline_def(fn: _GraphFunction | None = None, **pipeline_kwargs: Any) -> An
             for name, value in kwargs.items()
             if name in parameters or name not in for_pipeline
         }
-        with Pipeline(**{**pipeline_kwargs, **for_pipeline}) as pipeline:
-            outputs = fn(*args, **for_function)
-            if outputs is not None:
-                pipeline.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
+        pipeline = Pipeline(**{**pipeline_kwargs, **for_pipeline})
+        pipeline._define(lambda: fn(*args, **for_function))
         return pipeline
 
     return create

@@ -10,8 +10,8 @@ from headrace._enums import NUMPY_TYPES as _NUMPY_TYPES
 from headrace._enums import DALIDataType as DALIDataType
 from headrace._enums import DALIImageType as DALIImageType
 from headrace._enums import DALIInterpType as DALIInterpType
-from headrace._runtime.feeds import BatchInfo as BatchInfo
-from headrace._runtime.feeds import SampleInfo as SampleInfo
+from headrace._runtime.callbacks import BatchInfo as BatchInfo
+from headrace._runtime.callbacks import SampleInfo as SampleInfo
 
 NO_TYPE = DALIDataType.NO_TYPE
 UINT8 = DALIDataType.UINT8

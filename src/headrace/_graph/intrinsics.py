@@ -1,5 +1,6 @@
-"""The operators that the graph inserts by itself."""
+"""The operators that the graph inserts by itself, or for a method of DataNode."""
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from headrace._batch import Array, Batch, Workspace
 from headrace._graph import values
 from headrace._graph.arguments import Option, Required
-from headrace._graph.operator import Operator, Step
+from headrace._graph.operator import Operator, Step, operator
 
 
 class Transfer(Operator):
@@ -22,14 +23,40 @@ class Transfer(Operator):
         return [workspace.bring(inputs[0])]
 
 
+def _array(value: object) -> Array:
+    if not isinstance(value, np.ndarray):
+        raise values.Mismatch("an array")
+    return value
+
+
 class Constant(Operator):
     name = "constant"
     inputs = ()
 
-    value: Required[Array] = Required(values.anything, "What every sample is.")
+    value: Required[Array] = Required(_array, "What every sample is.")
     layout = Option(values.text, "", "The names of its axes.")
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         return [
             workspace.bring(Batch.of_dense(np.repeat(self.value[None], step.size, 0), self.layout))
         ]
+
+
+@operator("get_property")
+class GetProperty(Operator):
+    """Gives each sample's origin or layout, as bytes. A sample that has none gives no bytes."""
+
+    key = Required(values.one_of("source_info", "layout"), '"source_info" or "layout".')
+
+    def reads_data(self, index: int) -> bool:
+        return False
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        (batch,) = inputs
+        if self.key == "source_info" and batch.origins:
+            texts = [os.fsencode(batch.origins.source_info(i)) for i in range(len(batch))]
+        else:
+            texts = [batch.layout.encode() if self.key == "layout" else b""] * len(batch)
+        elements = np.frombuffer(b"".join(texts), np.uint8)
+        shapes = np.array([[len(text)] for text in texts])
+        return [workspace.bring(Batch.of_ragged(elements, shapes, batch.origins))]

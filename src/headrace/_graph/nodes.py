@@ -13,7 +13,7 @@ from headrace._batch import Array, data_type_of
 from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import PerSample, parse_value
-from headrace._graph.intrinsics import Constant, Transfer
+from headrace._graph.intrinsics import Constant, GetProperty, Transfer
 from headrace._graph.operator import Operator
 from headrace._primitives.gather import host_array
 from headrace.errors import ArgumentError, ArgumentTypeError, Error, _CallSite, _suggest
@@ -87,6 +87,14 @@ class DataNode:
             self._moved = DataNode(Node(Transfer, device, [self], {}, {}, _CallSite.here()), 0)
         return self._moved
 
+    def property(self, key: str, *, device: str = "cpu") -> "DataNode":
+        """Each sample's "source_info" or "layout", as bytes."""
+        return call(GetProperty, [self], {"key": key, "device": device})[0]
+
+    def source_info(self, *, device: str = "cpu") -> "DataNode":
+        """Where each sample came from, such as its file's name, as bytes."""
+        return self.property("source_info", device=device)
+
     def __bool__(self) -> bool:
         raise ArgumentTypeError(
             "A DataNode has no truth value: it stands for batches that do not exist yet.",
@@ -104,6 +112,15 @@ def blaming(title: str, site: _CallSite) -> Iterator[None]:
     except Error as error:
         error._blame(title, site)
         raise
+
+
+@contextlib.contextmanager
+def recording(nodes: list[Node]) -> Iterator[None]:
+    token = recorded_nodes.set(nodes)
+    try:
+        yield
+    finally:
+        recorded_nodes.reset(token)
 
 
 def constant_array(value: Any) -> Array:
@@ -130,7 +147,8 @@ def as_data_node(value: Any, role: str) -> DataNode:
         array = constant_array(value)
     except ArgumentTypeError:
         raise ArgumentTypeError(
-            f"{role} must be a DataNode or numbers, but is a {type(value).__name__}."
+            f"{role} must be a DataNode or numbers, but is a {type(value).__name__}.",
+            "Arguments go by name, as in function=..." if callable(value) else None,
         ) from None
     return call(Constant, (), {"value": array})[0]
 
@@ -149,6 +167,11 @@ def call(
         constants, variables = _parse_arguments(definition, given)
         operator = definition(constants, list(variables), len(sources))
         operator.check()
+        if not operator.output_count() and recorded_nodes.get() is None:
+            raise ArgumentError(
+                "An operator without outputs would never run, since no pipeline is current.",
+                "Call it in a pipeline_def function, or inside `with pipe:`.",
+            )
         sources = [_place(operator, device, index, source) for index, source in enumerate(sources)]
     node = Node(
         definition,
@@ -158,7 +181,7 @@ def call(
         variables,
         site,
         name,
-        preserve,
+        preserve or definition.has_side_effects,
         operator.output_count(),
     )
     if (recorded := recorded_nodes.get()) is not None:
@@ -171,13 +194,15 @@ def _parse_inputs(definition: type[Operator], inputs: Sequence[Any]) -> list[Dat
     inputs = list(inputs)
     while len(inputs) > len(definition.inputs) and inputs[-1] is None:
         inputs.pop()
-    if not len(definition.inputs) <= len(inputs) <= len(names):
+    too_many = len(inputs) > len(names) and not definition.variadic_inputs
+    if too_many or len(inputs) < len(definition.inputs):
+        names += ("...",) * bool(definition.variadic_inputs)
         takes = f"the inputs ({', '.join(names)})" if names else "no inputs"
         raise ArgumentTypeError(
             f"The operator takes {takes}, but got {len(inputs)}.",
-            "Arguments go by name." if len(inputs) > len(names) else None,
+            "Arguments go by name." if too_many else None,
         )
-    return [as_data_node(value, f"`{name}`") for name, value in zip(names, inputs, strict=False)]
+    return [as_data_node(value, f"`{definition.input_name(i)}`") for i, value in enumerate(inputs)]
 
 
 def _choose_device(definition: type[Operator], device: Any, inputs: Sequence[DataNode]) -> str:
@@ -190,10 +215,12 @@ def _choose_device(definition: type[Operator], device: Any, inputs: Sequence[Dat
 
 
 def _place(operator: Operator, device: str, index: int, source: DataNode) -> DataNode:
+    if not operator.reads_data(index):
+        return source
     if device == "gpu" and not operator.reads_on_host(index):
         return source.gpu()
     if source.device == "gpu":
-        name = (*operator.inputs, *operator.optional_inputs)[index]
+        name = operator.input_name(index)
         raise ArgumentError(
             f"`{name}` is on the GPU, but with device={device!r} the operator reads it on the CPU.",
             "Pass it with .cpu()"

@@ -51,7 +51,13 @@ class Operator:
     devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
     inputs: ClassVar[tuple[str, ...]] = ("input",)
     optional_inputs: ClassVar[tuple[str, ...]] = ()
+    # The name of any number of further inputs.
+    variadic_inputs: ClassVar[str | None] = None
     renamed_arguments: ClassVar[Mapping[str, str]] = {}
+    # The argument that holds the user's code.
+    callback_argument: ClassVar[str | None] = None
+    # If so, it is never pruned, and batches pass through it one at a time and in order.
+    has_side_effects: ClassVar[bool] = False
 
     bytes_per_sample_hint = Hint()
     setup: Setup
@@ -72,6 +78,13 @@ class Operator:
         members = {name: value for base in cls.__mro__[::-1] for name, value in vars(base).items()}
         return {name: value for name, value in members.items() if isinstance(value, Argument)}
 
+    @classmethod
+    def input_name(cls, index: int) -> str:
+        names = (*cls.inputs, *cls.optional_inputs)
+        return (
+            names[index] if index < len(names) else f"{cls.variadic_inputs}[{index - len(names)}]"
+        )
+
     def given(self, *names: str) -> list[str]:
         """Those of the arguments that the user passed."""
         return [name for name in names if name in self._given]
@@ -91,9 +104,17 @@ class Operator:
     def output_count(self) -> int:
         return 1
 
+    def output_names(self) -> Sequence[str]:
+        """If there are any, the call gives a dict."""
+        return ()
+
     def reads_on_host(self, index: int) -> bool:
         """Whether an input stays on the CPU when the operator runs on the GPU."""
         return False
+
+    def reads_data(self, index: int) -> bool:
+        """If not, only an input's description is read, so it may be on either device."""
+        return True
 
     def prepare(self, setup: Setup) -> None:
         self.setup = setup

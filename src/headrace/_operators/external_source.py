@@ -1,5 +1,7 @@
 """Data from the user's Python code."""
 
+import enum
+import functools
 import inspect
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +11,7 @@ from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Option
 from headrace._graph.nodes import DataNode, call
 from headrace._graph.operator import Operator
-from headrace.errors import ArgumentError, ArgumentTypeError, _warn
+from headrace.errors import ArgumentError, ArgumentTypeError
 
 
 def _cycle(value: Any) -> str:
@@ -29,16 +31,34 @@ def _for_outputs(parse: values.Parser[Any]) -> values.Parser[Any]:
     return parse_all
 
 
+def _takes_argument(function: Any) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return False
+    return any(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
+
+
+class Kind(enum.Enum):
+    """Checkpoints store these values."""
+
+    FED = "feed_input"
+    ITERABLE = "iterable"
+    INDEXED = "callable"
+    OPAQUE = "callable without an argument"
+
+
 class ExternalSource(Operator):
     """Brings in arrays from a callable, an iterable or `Pipeline.feed_input`.
 
     A batch is a list of arrays, an array whose first axis counts the samples, or a tensor list.
     Arrays may be NumPy's, or anything with DLPack or the CUDA array interface. They are copied at
-    once, and the source is only ever called on the thread that calls `run`.
+    once. The source is called on the thread that calls `run`, or with `parallel` in a worker.
     """
 
     name = "external_source"
     inputs = ()
+    callback_argument = "source"
 
     source = Maybe(
         values.anything,
@@ -71,10 +91,14 @@ class ExternalSource(Operator):
         values.boolean, False, "Uses the last fed batch again when there is no new one."
     )
     parallel = Option(
-        values.boolean, False, "Makes `batch` default to False. There are no worker processes yet."
+        values.boolean,
+        False,
+        "Runs the source in the pipeline's worker processes, and makes `batch` default to False.",
+    )
+    prefetch_queue_depth = Option(
+        values.bounded(0, 1024), 1, "With `parallel`, how many batches the workers prepare ahead."
     )
     no_copy = Hint()
-    prefetch_queue_depth = Hint()
     use_copy_kernel = Hint()
 
     @property
@@ -82,12 +106,24 @@ class ExternalSource(Operator):
         return not self.parallel if self.batch is None else self.batch
 
     @property
-    def is_iterable(self) -> bool:
-        return (
-            isinstance(self.source, Iterable)
-            or inspect.isgeneratorfunction(self.source)
-            or not callable(self.source)
-        )
+    def batches_in_workers(self) -> int:
+        """The one that is waited for, and those ahead of it."""
+        return 1 + self.prefetch_queue_depth
+
+    @staticmethod
+    def makes_generator(source: Any) -> bool:
+        if callable(source) and not isinstance(source, Iterable):
+            return any(map(inspect.isgeneratorfunction, (source, type(source).__call__)))
+        return False
+
+    @functools.cached_property
+    def kind(self) -> Kind:
+        source = self.source
+        if source is None:
+            return Kind.FED
+        if isinstance(source, Iterable) or not callable(source) or self.makes_generator(source):
+            return Kind.ITERABLE
+        return Kind.INDEXED if _takes_argument(source) else Kind.OPAQUE
 
     def output_count(self) -> int:
         return self.num_outputs or 1
@@ -100,13 +136,17 @@ class ExternalSource(Operator):
         return entries[output] if output < len(entries) else None
 
     def check(self) -> None:
+        for output in range(self.output_count()):
+            layout, ndim = self.declared("layout", output), self.declared("ndim", output)
+            if layout and ndim not in (None, len(layout)):
+                raise ArgumentError(f"The layout {layout!r} does not have ndim={ndim} axes.")
         if self.source is None:
             if misplaced := self.given("num_outputs") or ["cycle"] * (self.cycle != "no"):
                 raise ArgumentError(f"`{misplaced[0]}` needs a `source`.")
             return
         if self.repeat_last:
             raise ArgumentError("`repeat_last` is for feed_input, and cannot go with a `source`.")
-        if not self.is_iterable:
+        if self.kind is not Kind.ITERABLE:
             if self.cycle != "no":
                 raise ArgumentError(
                     "`cycle` needs an iterable or a generator function, but `source` is a callable."
@@ -121,11 +161,6 @@ class ExternalSource(Operator):
             raise ArgumentError(
                 "A generator cannot start again, so it cannot cycle.",
                 "Pass the generator function without calling it.",
-            )
-        if self.parallel:
-            _warn(
-                "external_source(parallel=True) has no worker processes yet, so the source runs in "
-                "this process."
             )
 
 

@@ -107,5 +107,5 @@ def _place(stages: Sequence[Stage], outputs: Sequence[Edge]) -> None:
         if s.memory is Memory.DEVICE and s.nodes[0].inputs
     }
     for stage in stages:
-        if stage.memory is Memory.HOST and stage.writes[0] in fetched.difference(outputs):
+        if stage.memory is Memory.HOST and (stage.nodes[-1], 0) in fetched.difference(outputs):
             stage.memory = Memory.PINNED

@@ -81,6 +81,8 @@ def host_array(data: Any) -> Array:
 
 def borrow(workspace: Workspace, data: Any) -> Foreign:
     """A packed form of the array. Work on the workspace's stream follows what produced it."""
+    if isinstance(data, Foreign):
+        return data
     if not is_on_gpu(data):
         array = host_array(data)
         dtype = data_type_of(array.dtype)
@@ -89,7 +91,7 @@ def borrow(workspace: Workspace, data: Any) -> Foreign:
     if workspace.gpu is None:
         raise DeviceError(
             "The data is on a GPU, but the pipeline runs on the CPU.",
-            'Pass device="gpu" to external_source, or move the data to the CPU first.',
+            'Pass device="gpu" to the operator, or move the data to the CPU first.',
         )
     if hasattr(data, "__dlpack__"):
         if (device := data.__dlpack_device__()[1]) != workspace.gpu.id:
@@ -148,6 +150,14 @@ def gather_samples(
         on_gpu,
     )
     return batch
+
+
+def snapshot(workspace: Workspace, data: Any) -> Array | Foreign:
+    """A copy on the array's own device, for when its maker may fill it again."""
+    if not is_on_gpu(data):
+        return host_array(data).copy()
+    batch = gather_samples(workspace.at(_native.Memory.DEVICE), [data])
+    return Foreign(batch.owner, batch.address, tuple(batch.shapes[0].tolist()), batch.dtype, True)
 
 
 def view_dense(array: Foreign, gpu: _native.Gpu | None) -> Batch:

@@ -3,14 +3,15 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, TypeAlias
 
 from headrace._batch import Batch, Workspace
 from headrace._graph.nodes import Node
 from headrace._graph.operator import Step
 from headrace._plan.planner import Plan
 from headrace._runtime.evaluate import evaluate
+from headrace._runtime.turns import Turns
 from headrace.errors import Error, SampleError
 
 POLICIES = ("raise", "skip", "drop")
@@ -39,14 +40,16 @@ class Outcome:
     size: int
     batches: list[Batch] = field(default_factory=list)
     counters: Counters = field(default_factory=Counter)
-    # Every failed attempt, in the order of the slots.
+    # In the order of the slots. Under "skip", a replacement that fails is among them.
     bad: list[BadSample] = field(default_factory=list)
     dropped_slots: Sequence[int] = ()
     # Set if no good sample could be found for some slot.
     failure: SampleError | None = None
 
 
-def compute(plan: Plan, workspace: Workspace, step: Step, fed: Fed, policy: str) -> Outcome:
+def compute(
+    plan: Plan, workspace: Workspace, step: Step, fed: Fed, policy: str, turns: Turns
+) -> Outcome:
     """Runs the step again with other samples in the bad slots, until it succeeds.
 
     A slot's candidates follow from its position alone, and its neighbours keep their random
@@ -59,24 +62,24 @@ def compute(plan: Plan, workspace: Workspace, step: Step, fed: Fed, policy: str)
     most_attempts = min(_MOST_ATTEMPTS, step.size) if fed else _MOST_ATTEMPTS
     while not outcome.batches and not outcome.failure:
         workspace.counters = outcome.counters = Counter()
-        retry = (
-            replace(step, attempts=attempts, replace_within_batch=bool(fed)) if attempts else step
-        )
+        retry = _with_replacements(step, attempts, bool(fed), policy)
         try:
-            outcome.batches = evaluate(plan, workspace, retry, _refill(workspace, retry, fed))
+            outcome.batches = evaluate(
+                plan, workspace, retry, _refill(workspace, retry, fed), turns
+            )
         except SampleError as error:
+            if error.sample is None:  # no other sample would help
+                raise
             if policy == "raise":
-                error.advice = f"{error.advice} {_OTHER_POLICIES}"
+                error.advice = f"{error.advice or ''} {_OTHER_POLICIES}".lstrip()
                 raise
             for sample in (error, *error.others):
                 assert sample.sample is not None
-                source = (
-                    sample.source or f"sample {retry.stand_in(sample.sample)} of batch {step.index}"
-                )
-                failed.append(
-                    (sample.sample, BadSample(source, error.operator or "", sample.reason))
-                )
-                attempts[sample.sample] += 1
+                slot = sample.sample
+                if policy == "skip" or slot not in attempts:
+                    source = sample.source or f"sample {retry.stand_in(slot)} of batch {step.index}"
+                    failed.append((slot, BadSample(source, error.operator or "", sample.reason)))
+                attempts[slot] += 1
             if max(attempts.values()) >= most_attempts:
                 error.advice = f"None of the {most_attempts} samples tried in its slot is good."
                 outcome.failure = error.with_traceback(None)
@@ -86,6 +89,19 @@ def compute(plan: Plan, workspace: Workspace, step: Step, fed: Fed, policy: str)
         kept = [slot for slot in range(step.size) if slot not in attempts]
         outcome.batches = [workspace.take(batch, kept) for batch in outcome.batches]
     return outcome
+
+
+def _with_replacements(step: Step, attempts: Mapping[int, int], is_fed: bool, policy: str) -> Step:
+    if not attempts:
+        return step
+    # A slot that will be dropped needs no new sample: any that is good so far will do.
+    if policy == "drop" and (good := [slot for slot in range(step.size) if slot not in attempts]):
+        distances = {
+            slot: (good[(count - 1) % len(good)] - slot) % step.size
+            for slot, count in attempts.items()
+        }
+        return replace(step, attempts=distances, replace_within_batch=True)
+    return replace(step, attempts=attempts, replace_within_batch=is_fed)
 
 
 def _refill(workspace: Workspace, step: Step, fed: Fed) -> Fed:
@@ -106,10 +122,19 @@ class BadSampleLog:
         self._read = self._bad = 0
 
     def record(self, outcome: Outcome) -> None:
-        self._read += outcome.size + len(outcome.bad)  # each failure reads a replacement
+        replacements = len(outcome.bad) if self.policy == "skip" else 0
+        self._read += outcome.size + replacements
         self._bad += len(outcome.bad)
         for sample in outcome.bad:
             self._note(sample)
+
+    def state(self) -> dict[str, Any]:
+        samples = [asdict(sample) for sample in self.by_source.values()]
+        return {"read": self._read, "bad": self._bad, "samples": samples}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._read, self._bad = state["read"], state["bad"]
+        self.by_source = {sample["source"]: BadSample(**sample) for sample in state["samples"]}
 
     def report_damage(self, operator: str, error: SampleError) -> None:
         if self.policy == "raise":

@@ -1,17 +1,18 @@
 """From a pipeline's outputs to a plan whose operators are ready to run."""
 
 import functools
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from headrace import _native, _rng
 from headrace._codecs.jpeg import libjpeg_problem
 from headrace._cuda.device import choose_gpu
 from headrace._graph.nodes import DataNode, Node, blaming
-from headrace._graph.operator import Seeded, Setup
+from headrace._graph.operator import Operator, Seeded, Setup
+from headrace._operators.readers import Reader
 from headrace._plan.planner import Plan, edge_of, make_plan, needed_nodes
 from headrace._primitives.kinds import Primitive
 from headrace._runtime.bad_samples import BadSampleLog
+from headrace._runtime.checkpoint import Checkpoint
 from headrace.errors import ArgumentError, _warn
 
 
@@ -25,6 +26,25 @@ def _check_names(nodes: Sequence[Node]) -> None:
                 )
 
 
+def nodes_to_run(outputs: Sequence[DataNode], recorded: Sequence[Node]) -> list[Node]:
+    if not outputs:
+        raise ArgumentError(
+            "The pipeline has no outputs.",
+            "Return DataNodes from its function, or call set_outputs.",
+        )
+    nodes = needed_nodes(
+        [*(data._node for data in outputs), *(node for node in recorded if node.preserve)]
+    )
+    _check_names(nodes)
+    return nodes
+
+
+def _keys(operators: Iterable[Operator], seed: int) -> Iterator[int]:
+    """Only random operators are numbered, so that devices, transfers and fusion move no key."""
+    for number, operator in enumerate((o for o in operators if isinstance(o, Seeded)), 1):
+        yield _rng.derive(seed, number) if operator.seed is None else _rng.derive(operator.seed, 0)
+
+
 def build_plan(
     outputs: Sequence[DataNode],
     recorded: Sequence[Node],
@@ -35,27 +55,24 @@ def build_plan(
     max_image_pixels: int,
     fuse: bool,
     log: BadSampleLog,
+    checkpoint: Checkpoint | None,
 ) -> tuple[Plan, _native.Gpu | None]:
-    nodes = needed_nodes(
-        [*(data._node for data in outputs), *(node for node in recorded if node.preserve)]
-    )
-    _check_names(nodes)
+    nodes = nodes_to_run(outputs, recorded)
     gpu = choose_gpu(device_id, wanted=any(node.device != "cpu" for node in nodes))
     operators = {node: node.instantiate() for node in nodes}
-    # Only random operators are numbered, so that devices, transfers and fusion cannot move a key.
-    numbers = itertools.count(1)
+    keys = _keys(operators.values(), seed)
+    if checkpoint:
+        checkpoint.check_graph(operators, batch_size)
+        keys = (key for _, key in checkpoint.keys)
     for node, operator in operators.items():
-        key = 0
-        if isinstance(operator, Seeded):
-            number = next(numbers)
-            key = (
-                _rng.derive(seed, number)
-                if operator.seed is None
-                else _rng.derive(operator.seed, 0)
-            )
+        key = next(keys) if isinstance(operator, Seeded) else 0
         with blaming(node.title, node.site):
             report_damage = functools.partial(log.report_damage, node.title)
             operator.prepare(Setup(batch_size, max_image_pixels, key, report_damage))
+            if isinstance(operator, Reader) and operator.is_remote:
+                operator.identity()  # it asks the store, which may be down when a checkpoint is due
+    if checkpoint:
+        checkpoint.check_data_sets(operators)
     pruned = [node for node in recorded if node not in operators]
     plan = make_plan(
         operators, [edge_of(data) for data in outputs], pruned, has_gpu=gpu is not None, fuse=fuse

@@ -1,5 +1,6 @@
 """Computes one batch of a plan."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 
 from headrace import _native
@@ -7,6 +8,7 @@ from headrace._batch import Batch, Workspace
 from headrace._graph.nodes import Node
 from headrace._graph.operator import Fusable, Step
 from headrace._plan.planner import Edge, Plan, Stage, edge_of
+from headrace._runtime.turns import Turns
 from headrace.errors import ArgumentError, DeviceError, Error
 
 NATIVE_FAILURES = (_native.BadSample, _native.CudaError, MemoryError)
@@ -24,14 +26,17 @@ def translate(failure: Exception) -> Error:
 
 
 def evaluate(
-    plan: Plan, workspace: Workspace, step: Step, fed: Mapping[Node, Sequence[Batch]]
+    plan: Plan, workspace: Workspace, step: Step, fed: Mapping[Node, Sequence[Batch]], turns: Turns
 ) -> list[Batch]:
     """`fed` has the outputs of the external sources."""
     batches: dict[Edge, Batch] = {}
     for stage in plan.stages:
-        results = fed.get(stage.nodes[0]) or _run_stage(
-            plan, stage, workspace.at(stage.memory), step, batches
-        )
+        node = stage.nodes[0]
+        in_order = node.definition.has_side_effects
+        with turns.turn(node, step.index) if in_order else contextlib.nullcontext():
+            results = fed.get(node) or _run_stage(
+                plan, stage, workspace.at(stage.memory), step, batches
+            )
         batches.update(zip(stage.writes, results, strict=True))
         del results
         for edge in stage.releases:
@@ -72,3 +77,6 @@ def _run_stage(
         ):
             error._name_sources(origins.describe)
         raise error from None
+    except Exception as failure:
+        failure.add_note(f"  operator: {node.title}, at {node.site}")
+        raise

@@ -1,41 +1,21 @@
 """The state behind each external source."""
 
 import contextlib
-import inspect
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from headrace._batch import Batch, Workspace
 from headrace._graph.nodes import Node, blaming
 from headrace._native import Memory
 from headrace._operators.external_source import ExternalSource
 from headrace._primitives import gather
+from headrace._runtime.callbacks import Callback, Place
 from headrace._runtime.evaluate import NATIVE_FAILURES, translate
 from headrace.errors import ArgumentError, Error
-from headrace.tensors import TensorGPU, _origins_of, _stream_handle, _Tensor, _TensorList
-
-
-@dataclass(frozen=True)
-class SampleInfo:
-    """Tells a per-sample callable which sample is wanted."""
-
-    idx_in_epoch: int
-    idx_in_batch: int
-    iteration: int
-    epoch_idx: int
-
-
-@dataclass(frozen=True)
-class BatchInfo:
-    """Tells a batch callable which batch is wanted."""
-
-    iteration: int
-    epoch_idx: int
+from headrace.tensors import _origins_of, _stream_handle, _Tensor, _TensorList
 
 
 class Feed:
@@ -101,37 +81,43 @@ class PullFeed(Feed):
     """Calls or iterates over the `source`."""
 
     def __init__(
-        self, node: Node, source: ExternalSource, workspace: Workspace, memory: Memory
+        self, node: Node, source: ExternalSource, workspace: Workspace, memory: Memory, place: Place
     ) -> None:
         super().__init__(node, source, workspace, memory)
-        self._iterator: Iterator[Any] | None = None
-        self._takes_argument = not source.is_iterable and _takes_argument(source.source)
-        self._epoch = self._iteration = 0
+        self.place = place
+        self._callback = Callback(source, source.setup.batch_size)
         # The batch under way. It outlasts a Ctrl-C.
         self._samples: list[list[Any] | Exception] = []
+        self._outputs: Sequence[Any] | None = None
 
     def start_epoch(self) -> None:
-        self._epoch, self._iteration = self._epoch + 1, 0
+        self.place = replace(self.place, epoch=self.place.epoch + 1, iteration=0)
 
     def take(self) -> list[Batch]:
         try:
-            outputs = self._next_batch() if self.source.gives_batches else self._next_samples()
+            with blaming(self.node.title, self.node.site):
+                self._outputs = self._outputs or self._produce()
+            batches = [self.convert(data, index) for index, data in enumerate(self._outputs)]
         except Exception:
-            self._iteration += 1
+            self._advance()
             raise
-        self._iteration += 1
-        return [self.convert(data, index) for index, data in enumerate(outputs)]
+        self._advance()
+        return batches
 
-    def _next_batch(self) -> Sequence[Any]:
-        info = BatchInfo(self._iteration, self._epoch)
-        return self._next(info if self.source.batch_info else info.iteration)
+    def _advance(self) -> None:
+        place, callback = self.place, self._callback
+        self.place = Place(place.epoch, place.iteration + 1, callback.calls, callback.failed_calls)
+        self._outputs = None
 
-    def _next_samples(self) -> Sequence[Any]:
+    def _produce(self) -> Sequence[Any]:
         """After a failure the rest of the batch is still drawn, as it is from other sources."""
-        size, iteration = self.source.setup.batch_size, self._iteration
-        for i in range(len(self._samples), size):
+        callback, epoch, iteration = self._callback, self.place.epoch, self.place.iteration
+        callback.resume(self.place)
+        if callback.gives_batches:
+            return callback.batch(epoch, iteration)
+        for slot in range(len(self._samples), callback.batch_size):
             try:
-                parts = self._next(SampleInfo(iteration * size + i, i, iteration, self._epoch))
+                parts = callback.sample(epoch, iteration, slot)
                 self._samples.append([self._snapshot(part) for part in parts])
             except Exception as failure:
                 self._samples.append(failure)
@@ -148,56 +134,7 @@ class PullFeed(Feed):
         if isinstance(sample, _Tensor):
             return sample
         with self._reading():
-            sample = gather.unwrap(sample)
-            if not gather.is_on_gpu(sample):
-                return gather.host_array(sample).copy()
-            return TensorGPU._wrap(
-                gather.gather_samples(self._workspace.at(Memory.DEVICE), [sample])
-            )
-
-    def _next(self, argument: object) -> Sequence[Any]:
-        function: Any = self.source.source
-        if self.source.is_iterable:
-            item = self._next_item()
-        else:
-            item = function(argument) if self._takes_argument else function()
-        count = self.source.num_outputs
-        if count is None:
-            return [item]
-        has_parts = isinstance(item, list | tuple) or (
-            isinstance(item, np.ndarray) and item.ndim > 0
-        )
-        length = len(item) if has_parts else None
-        if length != count:
-            found = f"a {type(item).__name__}" if length is None else f"{length} items"
-            with blaming(self.node.title, self.node.site):
-                raise ArgumentError(
-                    f"With num_outputs={count} the source must give a tuple of {count}, but gave "
-                    f"{found}."
-                )
-        return list(item)
-
-    def _next_item(self) -> Any:
-        source: Any = self.source.source
-        fresh = self._iterator is None
-        if self._iterator is None:
-            self._iterator = source() if inspect.isgeneratorfunction(source) else iter(source)
-        try:
-            return next(self._iterator)
-        except StopIteration:
-            if self.source.cycle != "no":
-                self._iterator = None
-            if self.source.cycle != "quiet" or fresh:
-                raise
-        return self._next_item()
-
-
-def _takes_argument(function: Any) -> bool:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:
-        return False
-    return any(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
+            return gather.snapshot(self._workspace, gather.unwrap(sample))
 
 
 class PushFeed(Feed):

@@ -1,13 +1,16 @@
 """Draws on all of a pipeline's external sources together, so that they stay in step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from headrace._batch import Batch, Workspace
 from headrace._graph.nodes import Node
 from headrace._operators.external_source import ExternalSource
 from headrace._plan.planner import Plan
+from headrace._runtime.callbacks import Place, SourceError
 from headrace._runtime.feeds import PullFeed, PushFeed
+from headrace._runtime.workers.feed import ParallelFeed
+from headrace._runtime.workers.pool import Crew
 from headrace.errors import ArgumentError
 
 
@@ -20,39 +23,70 @@ class Draw:
     size: int | None = None
 
 
+@dataclass(frozen=True)
+class SourcesState:
+    """Between two draws. Without places, every source is at its start."""
+
+    places: tuple[Place, ...] = ()
+    # The number of the source that has ended the epoch.
+    ended: int | None = None
+
+
 class Sources:
-    def __init__(self, plan: Plan, new_workspace: Callable[[], Workspace]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        new_workspace: Callable[[], Workspace],
+        crews: Mapping[Node, Crew],
+        state: SourcesState,
+    ) -> None:
         self.pushed: list[PushFeed] = []
         self.pulled: list[PullFeed] = []
+        places = iter(state.places)
         for stage in plan.stages:
-            if isinstance(source := plan.operators[stage.nodes[0]], ExternalSource):
-                arguments = stage.nodes[0], source, new_workspace(), stage.memory
+            if isinstance(source := plan.operators[node := stage.nodes[0]], ExternalSource):
+                arguments = node, source, new_workspace(), stage.memory
                 if source.source is None:
                     self.pushed.append(PushFeed(*arguments))
+                elif node in crews:
+                    self.pulled.append(ParallelFeed(*arguments, next(places, Place()), crews[node]))
                 else:
-                    self.pulled.append(PullFeed(*arguments))
-        self.ended: PullFeed | None = None
+                    self.pulled.append(PullFeed(*arguments, next(places, Place())))
+        self.state = state
+        self.ended = None if state.ended is None else self.pulled[state.ended]
+        # Set once a source cannot go on.
+        self.broken = False
         # After a Ctrl-C in a source, the draw goes on where it stopped.
         self._draw, self._feeds_drawn = Draw(), 0
+        self._ending: PullFeed | None = None
+
+    def _settle(self, ended: PullFeed | None) -> None:
+        places = tuple(feed.place for feed in self.pulled)
+        self.state = SourcesState(places, self.pulled.index(ended) if ended else None)
+        self.ended = ended
 
     def start_epoch(self) -> None:
-        self.ended = None
         for feed in self.pulled:
             feed.start_epoch()
+        self._settle(None)
 
     def draw(self) -> Draw | None:
         """Gives None at the end of an epoch."""
-        draw, ended = self._draw, None
+        draw = self._draw
         for feed in self.pulled[self._feeds_drawn :]:
             try:
                 draw.batches[feed.node] = feed.take()
             except StopIteration:
-                ended = ended or feed
+                self._ending = self._ending or feed
+            except SourceError as failure:
+                self.broken = True
+                return Draw(failures=[failure])
             except Exception as failure:
                 draw.failures.append(failure)
             self._feeds_drawn += 1
-        self._draw, self._feeds_drawn, self.ended = Draw(), 0, ended
-        if ended:
+        self._settle(self._ending)
+        self._draw, self._feeds_drawn, self._ending = Draw(), 0, None
+        if self.ended:
             return draw if draw.failures else None
         draw.batches.update((feed.node, feed.take()) for feed in self.pushed)
         sizes = {len(batch): node for node, batches in draw.batches.items() for batch in batches}
@@ -67,4 +101,4 @@ class Sources:
     def close(self) -> None:
         for feed in self.pushed:
             feed.close()
-        self.pushed, self.pulled, self._draw = [], [], Draw()
+        self.pushed, self.pulled, self._draw, self.ended = [], [], Draw(), None

@@ -9,7 +9,7 @@ from typing import Any
 
 import headrace._operators  # noqa: F401  (registers the operators)
 from headrace._graph.arguments import Hint, PerSample
-from headrace._graph.nodes import DataNode, call
+from headrace._graph.nodes import call
 from headrace._graph.operator import OPERATORS, Operator
 from headrace._operators.external_source import ExternalSource, external_source
 from headrace.errors import _suggest
@@ -44,6 +44,7 @@ def _signature(definition: type[Operator], by_position: tuple[str, ...]) -> insp
         for name, a in definition.arguments().items()
     }
     defaults = {"device": None, "name": None, "preserve": False, **defaults}
+    variadic = [definition.variadic_inputs] if definition.variadic_inputs else []
     return inspect.Signature(
         [
             *(_Parameter(name, _Parameter.POSITIONAL_ONLY) for name in definition.inputs),
@@ -55,6 +56,7 @@ def _signature(definition: type[Operator], by_position: tuple[str, ...]) -> insp
                 _Parameter(name, _Parameter.POSITIONAL_OR_KEYWORD, default=None)
                 for name in by_position
             ),
+            *(_Parameter(name, _Parameter.VAR_POSITIONAL) for name in variadic),
             *(
                 _Parameter(n, _Parameter.KEYWORD_ONLY, default=d)
                 for n, d in defaults.items()
@@ -65,8 +67,10 @@ def _signature(definition: type[Operator], by_position: tuple[str, ...]) -> insp
 
 
 def _caller(definition: type[Operator]) -> Callable[..., Any]:
-    def function(*inputs: Any, **arguments: Any) -> DataNode | list[DataNode]:
+    def function(*inputs: Any, **arguments: Any) -> Any:
         outputs = call(definition, inputs, arguments)
+        if outputs and (names := outputs[0]._node.instantiate().output_names()):
+            return dict(zip(names, outputs, strict=True))
         return outputs[0] if len(outputs) == 1 else outputs
 
     return function

@@ -2,7 +2,8 @@
 
 import enum
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from headrace._operators.sample_order import shard_start
 
@@ -23,6 +24,28 @@ class Epoch:
     batches: int  # that the user gets
     skipped: int  # that are then run and dropped, to bring the reader to its next epoch
     size: int  # as DALI's iterators report it
+
+
+@dataclass
+class Cursor:
+    """Where an iterator stands. Its pipelines' checkpoints hold it."""
+
+    # The iterator's arguments that decide what an epoch is.
+    settings: dict[str, Any]
+    epoch_number: int = 0
+    batches_before: int = 0
+    batch_index: int = 0
+    # How many of the epoch's `skipped` batches have been run.
+    skipped: int = 0
+    ended: bool = False
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def start_epoch(self) -> None:
+        self.epoch_number += 1
+        self.batches_before += self.batch_index
+        self.batch_index, self.skipped, self.ended = 0, 0, False
 
 
 def _ceil(a: int, b: int) -> int:

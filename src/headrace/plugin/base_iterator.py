@@ -6,9 +6,10 @@ from typing import Any, Generic, Self, TypeVar
 
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
+from headrace._runtime.checkpoint import require_same
 from headrace.errors import ArgumentError, ArgumentTypeError, SampleError, _warn
 from headrace.pipeline import Pipeline
-from headrace.plugin._epochs import CountedEpochs, LastBatchPolicy, ReaderEpochs
+from headrace.plugin._epochs import CountedEpochs, Cursor, Epoch, LastBatchPolicy, ReaderEpochs
 
 __all__ = ["LastBatchPolicy"]
 
@@ -72,21 +73,67 @@ class _Iterator(Generic[_Array]):
                 f"`last_batch_policy` must be a LastBatchPolicy, but is {last_batch_policy!r}."
             )
         self._last_batch_policy = last_batch_policy
-        self._epochs = self._choose_epochs(
-            parse_value("size", values.integer, size), reader_name, last_batch_padded
+        size = parse_value("size", values.integer, size)
+        self._epochs = self._choose_epochs(size, reader_name, last_batch_padded)
+        self._cursor = Cursor(
+            {
+                "size": max(size, -1),
+                "reader_name": reader_name,
+                "last_batch_padded": bool(last_batch_padded),
+                "last_batch_policy": last_batch_policy.name,
+            }
         )
-        self._epoch_number = self._batches_before = self._batch_index = 0
-        self._epoch = self._epochs.epoch(0, 0) if self._epochs else None
-        self._ended = False
+        self._epoch = self._current_epoch()
         if self._epoch and self._epoch.batches == 0:
             raise ArgumentError(
                 f"An epoch of {self._epoch.size} samples has no whole batch of {self.batch_size}, "
                 "so LastBatchPolicy.DROP leaves nothing."
             )
+        self._resume()
         for pipeline in self._pipes:
             pipeline.build()
+            pipeline._describe_iterator = self._cursor.state
             if prepare_first_batch:
                 pipeline._running().run_ahead()
+
+    def _current_epoch(self) -> Epoch | None:
+        if self._epochs is None:
+            return None
+        return self._epochs.epoch(self._cursor.epoch_number, self._cursor.batches_before)
+
+    def _resume(self) -> None:
+        """Takes up the epoch that the pipelines' checkpoints were taken in."""
+        if not any(pipeline.is_restored_from_checkpoint for pipeline in self._pipes):
+            return
+        steps = [pipeline._progress().step for pipeline in self._pipes]
+        if len(set(steps)) > 1:
+            raise ArgumentError(
+                f"The pipelines must resume from the same step, but are at {steps}.",
+                "Give each its own entry from one call of checkpoints().",
+            )
+        if saved := self._pipes[0]._restored_iterator():
+            for name, value in saved["settings"].items():
+                require_same(
+                    f"an iterator with {name}=",
+                    value,
+                    self._cursor.settings[name],
+                    "Give the iterator the arguments that it had.",
+                )
+            self._cursor = Cursor(**saved)
+            self._epoch = self._current_epoch()
+            return
+        # No iterator took this checkpoint. Stand where one would after as many steps.
+        cursor, left = self._cursor, steps[0]
+        while self._epoch and left >= (length := self._epoch.batches + self._epoch.skipped):
+            cursor.batch_index, left = length, left - length
+            cursor.start_epoch()
+            self._epoch = self._current_epoch()
+        cursor.batch_index = left
+        cursor.skipped = max(left - self._epoch.batches, 0) if self._epoch else 0
+
+    def checkpoints(self) -> list[bytes]:
+        """A checkpoint for each pipeline. An iterator over the restored pipelines goes on here."""
+        return [pipeline.checkpoint() for pipeline in self._pipes]
 
     def _check_pipelines(self) -> None:
         if not self._pipes or not all(isinstance(pipeline, Pipeline) for pipeline in self._pipes):
@@ -160,20 +207,30 @@ class _Iterator(Generic[_Array]):
         return self
 
     def _is_at_end(self) -> bool:
-        return self._ended or (self._epoch is not None and self._batch_index >= self._epoch.batches)
+        cursor, epoch = self._cursor, self._epoch
+        return cursor.ended or (epoch is not None and cursor.batch_index >= epoch.batches)
 
-    def _run_pipelines(self) -> list[tuple[Any, ...]]:
-        """A batch that fails still counts, on every pipeline, so that epochs stay aligned."""
-        self._batch_index += 1
+    def _run_pipelines(self, skipping: bool = False) -> list[tuple[Any, ...]]:
+        """A batch that fails still counts, on every pipeline, so that epochs stay aligned.
+
+        What does not use up a step, such as an outage or Ctrl-C, shows before any batch is taken.
+        """
+        for pipeline in self._pipes if len(self._pipes) > 1 else ():
+            pipeline._running().wait()
+        before = [pipeline._progress().step for pipeline in self._pipes]
         results, failures = [], []
-        for pipeline in self._pipes:
-            try:
-                results.append(pipeline.run())
-            except KeyboardInterrupt:
-                self._batch_index -= not results
-                raise
-            except Exception as failure:
-                failures.append(failure)
+        try:
+            for pipeline in self._pipes:
+                try:
+                    results.append(pipeline.run())
+                except Exception as failure:
+                    failures.append(failure)
+        finally:
+            if before != [pipeline._progress().step for pipeline in self._pipes] or any(
+                isinstance(failure, StopIteration) for failure in failures
+            ):
+                self._cursor.batch_index += 1
+                self._cursor.skipped += skipping
         if failures:
             raise failures[0]
         return results
@@ -184,13 +241,15 @@ class _Iterator(Generic[_Array]):
                 raise StopIteration
             results = self._run_pipelines()
         except StopIteration:
-            self._ended = True
+            self._cursor.ended = True
             if self._auto_reset:
                 self.reset()
             raise
         counts: Sequence[int | None] = [self.batch_size] * len(results)
         if self._epochs and self._last_batch_policy is LastBatchPolicy.PARTIAL:
-            counts = self._epochs.real_samples(self._epoch_number, self._batch_index - 1)
+            counts = self._epochs.real_samples(
+                self._cursor.epoch_number, self._cursor.batch_index - 1
+            )
         return [
             self._name(outputs, count - sum(slot < count for slot in pipeline._dropped_slots))
             for pipeline, outputs, count in zip(self._pipes, results, counts, strict=True)
@@ -210,18 +269,15 @@ class _Iterator(Generic[_Array]):
     def reset(self) -> None:
         """Starts the next epoch. In the middle of one it only warns."""
         if not self._is_at_end():
-            if self._batch_index:
+            if self._cursor.batch_index:
                 _warn("reset() does nothing in the middle of an epoch.")
             return
-        if self._epochs and self._epoch:
-            for _ in range(self._epoch.skipped):
-                # Nobody would have seen these samples.
-                with contextlib.suppress(SampleError, StopIteration):
-                    self._run_pipelines()
-            self._epoch_number += 1
-            self._batches_before += self._batch_index
-            self._epoch = self._epochs.epoch(self._epoch_number, self._batches_before)
-        self._batch_index, self._ended = 0, False
+        for _ in range(self._cursor.skipped, self._epoch.skipped if self._epoch else 0):
+            # Nobody would have seen these samples.
+            with contextlib.suppress(SampleError, StopIteration):
+                self._run_pipelines(skipping=True)
+        self._cursor.start_epoch()
+        self._epoch = self._current_epoch()
         for pipeline in self._pipes:
             # A source that ends here must have been asked once more to show it.
             pipeline._running().run_ahead()

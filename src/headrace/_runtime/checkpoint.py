@@ -1,0 +1,141 @@
+"""Checkpoints. A batch is a function of its step, so they hold little more than a position."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from headrace._graph.nodes import Node, blaming
+from headrace._graph.operator import Operator, Seeded
+from headrace._operators.external_source import ExternalSource, Kind
+from headrace._operators.readers import Reader
+from headrace._runtime.callbacks import Place
+from headrace._runtime.sources import SourcesState
+from headrace._runtime.stored import Format
+from headrace.errors import ArgumentError, _warn
+
+_FORMAT = Format("checkpoint", 1, "checkpoint()")
+_ORDER_ARGUMENTS = (
+    "num_shards",
+    "shard_id",
+    "stick_to_shard",
+    "pad_last_batch",
+    "random_shuffle",
+    "shuffle_after_epoch",
+    "shuffle_after_epoch_seed",
+)
+_ADVICE = "Restore it into the pipeline that it was taken from, or start without it."
+
+_Operators = Mapping[Node, Operator]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where the stream stands between two steps."""
+
+    step: int = 0
+    position: int = 0
+    sources: SourcesState = field(default_factory=SourcesState)
+
+
+def _seeded(operators: _Operators) -> list[Operator]:
+    return [operator for operator in operators.values() if isinstance(operator, Seeded)]
+
+
+def _readers(operators: _Operators) -> dict[Node, Reader]:
+    return {node: reader for node, reader in operators.items() if isinstance(reader, Reader)}
+
+
+def _source_kinds(operators: _Operators) -> list[str]:
+    return [
+        f"{source.kind.value} of {'batches' if source.gives_batches else 'samples'}"
+        for source in operators.values()
+        if isinstance(source, ExternalSource) and source.kind is not Kind.FED
+    ]
+
+
+def require_same(what: str, saved: Any, current: Any, advice: str = _ADVICE) -> None:
+    if saved != current:
+        raise ArgumentError(f"The checkpoint has {what}{saved}, but here it is {current}.", advice)
+
+
+def warn_of_unsaved_sources(operators: _Operators) -> None:
+    if sites := [
+        str(node.site)
+        for node, source in operators.items()
+        if isinstance(source, ExternalSource) and source.kind in (Kind.FED, Kind.OPAQUE)
+    ]:
+        _warn(
+            "A checkpoint cannot hold the position of a source that takes no argument or that "
+            f"feed_input fills ({', '.join(sites)}). Restore that yourself, from the batches that "
+            "you were given: the pipeline draws ahead of them."
+        )
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    seed: int
+    batch_size: int
+    progress: Progress
+    # The name and the key of each operator that draws random numbers.
+    keys: Sequence[tuple[str, int]]
+    readers: Sequence[Mapping[str, Any]]
+    source_kinds: Sequence[str]
+    bad_samples: Mapping[str, Any]
+    iterator: Mapping[str, Any] | None
+
+    @classmethod
+    def of(
+        cls,
+        operators: _Operators,
+        seed: int,
+        batch_size: int,
+        progress: Progress,
+        bad_samples: Mapping[str, Any],
+        iterator: Mapping[str, Any] | None,
+    ) -> Self:
+        keys = [(operator.name, operator.setup.key) for operator in _seeded(operators)]
+        readers = [
+            {
+                "arguments": {name: getattr(reader, name) for name in _ORDER_ARGUMENTS},
+                "position": progress.position,
+                "data_set": reader.identity(),
+            }
+            for reader in _readers(operators).values()
+        ]
+        kinds = _source_kinds(operators)
+        return cls(seed, batch_size, progress, keys, readers, kinds, bad_samples, iterator)
+
+    def to_bytes(self) -> bytes:
+        return _FORMAT.seal(asdict(self))
+
+    @classmethod
+    def from_bytes(cls, data: Any) -> Self:
+        with _FORMAT.opened(data) as content:
+            progress, sources = content["progress"], content["progress"]["sources"]
+            places = tuple(Place(**place) for place in sources["places"])
+            state = SourcesState(places, sources["ended"])
+            return cls(
+                **{**content, "progress": Progress(progress["step"], progress["position"], state)}
+            )
+
+    def check_graph(self, operators: _Operators, batch_size: int) -> None:
+        """All that can be refused before the readers have looked for their samples."""
+        require_same("batch_size=", self.batch_size, batch_size)
+        require_same(
+            "the readers and random operators ",
+            [name for name, _ in self.keys],
+            [operator.name for operator in _seeded(operators)],
+        )
+        require_same("the external sources ", self.source_kinds, _source_kinds(operators))
+        for (node, reader), saved in zip(_readers(operators).items(), self.readers, strict=True):
+            with blaming(node.title, node.site):
+                for name, value in saved["arguments"].items():
+                    require_same(f"{name}=", value, getattr(reader, name))
+
+    def check_data_sets(self, operators: _Operators) -> None:
+        for (node, reader), saved in zip(_readers(operators).items(), self.readers, strict=True):
+            with blaming(node.title, node.site):
+                if difference := reader.difference_from(saved["data_set"]):
+                    raise ArgumentError(
+                        f"The checkpoint is from another data set: {difference}.", _ADVICE
+                    )

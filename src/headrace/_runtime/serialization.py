@@ -1,0 +1,154 @@
+"""A pipeline's definition as JSON, and back through the checks that every operator call gets."""
+
+import base64
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace._batch import data_type_of
+from headrace._enums import NUMPY_TYPES, DALIDataType, DALIImageType, DALIInterpType
+from headrace._graph.arguments import Hint
+from headrace._graph.intrinsics import Constant, Transfer
+from headrace._graph.nodes import DataNode, Node, blaming, call, recording
+from headrace._graph.operator import OPERATORS
+from headrace._operators.external_source import ExternalSource
+from headrace._runtime.stored import Format
+from headrace.errors import ArgumentError, ArgumentTypeError
+
+_FORMAT = Format("serialized pipeline", 1, "serialize()")
+_ENUMS = {kind.__name__: kind for kind in (DALIDataType, DALIImageType, DALIInterpType)}
+
+
+def _encode(value: Any, name: str) -> Any:
+    """What JSON does not have becomes an object, whose one key says what it is."""
+    if type(value).__name__ in _ENUMS:
+        return {"enum": [type(value).__name__, value.name]}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        items = [_encode(item, name) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, bytes):
+        return {"bytes": base64.b64encode(value).decode()}
+    if isinstance(value, np.ndarray):
+        elements = value.astype(value.dtype.newbyteorder("<")).tobytes()
+        return {"array": _encode([data_type_of(value.dtype), list(value.shape), elements], name)}
+    if dataclasses.is_dataclass(value) and not callable(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {"dict": [_encode(list(item), name) for item in value.items()]}
+    raise ArgumentTypeError(f"`{name}` holds a {type(value).__name__}, which cannot be serialized.")
+
+
+def _decode(value: Any) -> Any:
+    match value:
+        case list():
+            return [_decode(item) for item in value]
+        case {"enum": [kind, member]}:
+            return _ENUMS[kind][member]
+        case {"float": text}:
+            return float(text)
+        case {"tuple": items}:
+            return tuple(_decode(items))
+        case {"bytes": text}:
+            return base64.b64decode(text)
+        case {"array": parts}:
+            dtype, shape, elements = _decode(parts)
+            stored = np.frombuffer(elements, NUMPY_TYPES[dtype].newbyteorder("<"))
+            return stored.astype(NUMPY_TYPES[dtype]).reshape(shape)
+        case {"dict": items}:
+            return dict(_decode(items))
+        case dict():
+            raise ValueError(f"unknown kind of value {list(value)}")
+    return value
+
+
+def _constants(node: Node) -> dict[str, Any]:
+    declared = node.definition.arguments()
+    with blaming(node.title, node.site):
+        if (callback := node.definition.callback_argument) in node.constants:
+            raise ArgumentError(
+                f"The pipeline cannot be serialized, because `{callback}` is Python code or data.",
+                "Build it from its function where it is needed. An external_source without a "
+                "`source` can be serialized, and filled with feed_input.",
+            )
+        return {
+            name: _encode(value, name)
+            for name, value in node.constants.items()
+            if not isinstance(declared[name], Hint)
+        }
+
+
+def serialize(
+    nodes: Sequence[Node], outputs: Sequence[DataNode], arguments: Mapping[str, Any]
+) -> bytes:
+    """The nodes come in the order of their calls, which the random operators' keys follow from."""
+    numbers = {node: number for number, node in enumerate(nodes)}
+
+    def edge(data: DataNode) -> list[int]:
+        return [numbers[data._node], data._index]
+
+    operators = [
+        {
+            "operator": node.definition.name,
+            "device": node.device,
+            "name": node.name,
+            "preserve": node.preserve,
+            "inputs": [edge(data) for data in node.inputs],
+            "constants": _constants(node),
+            "variables": {name: edge(data) for name, data in node.variables.items()},
+        }
+        for node in nodes
+    ]
+    return _FORMAT.seal(
+        {
+            "arguments": {name: _encode(value, name) for name, value in arguments.items()},
+            "operators": operators,
+            "outputs": [edge(data) for data in outputs],
+        }
+    )
+
+
+def _replay(entry: Mapping[str, Any], made: Sequence[Sequence[DataNode]]) -> list[DataNode]:
+    inputs = [made[node][index] for node, index in entry["inputs"]]
+    if (name := entry["operator"]) == Transfer.name:
+        return [inputs[0].cpu() if entry["device"] == "cpu" else inputs[0].gpu()]
+    known = {**OPERATORS, Constant.name: Constant, ExternalSource.name: ExternalSource}
+    if name not in known:
+        raise ArgumentError(
+            f"The serialized pipeline uses `fn.{name}`, which this Headrace does not have.",
+            "Upgrade Headrace.",
+        )
+    keywords = {
+        **{argument: _decode(value) for argument, value in entry["constants"].items()},
+        **{argument: made[node][index] for argument, (node, index) in entry["variables"].items()},
+        **{argument: entry[argument] for argument in ("device", "name", "preserve")},
+    }
+    return call(known[name], inputs, keywords)
+
+
+@dataclasses.dataclass(frozen=True)
+class Definition:
+    arguments: dict[str, Any]
+    nodes: list[Node]
+    outputs: list[DataNode]
+
+
+def deserialize(data: Any) -> Definition:
+    nodes: list[Node] = []
+    made: list[list[DataNode]] = []
+    with _FORMAT.opened(data) as content, recording(nodes):
+        for entry in content["operators"]:
+            made.append(_replay(entry, made))
+        return Definition(
+            {name: _decode(value) for name, value in content["arguments"].items()},
+            nodes,
+            [made[node][index] for node, index in content["outputs"]],
+        )

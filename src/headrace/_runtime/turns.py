@@ -1,0 +1,63 @@
+"""Lets the batches in flight through an operator one at a time, and in order."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+
+class Postponed(Exception):
+    """The step cannot have its turn until an earlier one has been computed again."""
+
+
+class Turns:
+    """A lane waits only for steps that are running, so nothing hangs if the consumer goes away.
+
+    If a step may be computed twice, it keeps its turns until it is finished.
+    """
+
+    def __init__(self, steps_may_repeat: bool) -> None:
+        self._steps_may_repeat = steps_may_repeat
+        self._changed = threading.Condition()
+        # For each unfinished step, the operators that it is done with.
+        self._passed: dict[int, set[object]] = {}
+        self._stalled: set[int] = set()
+        self._busy: set[object] = set()
+        self._closed = False
+
+    def begin(self, step: int) -> None:
+        with self._changed:
+            self._passed[step] = set()
+            self._stalled.discard(step)
+
+    def end(self, step: int, stalled: bool) -> None:
+        with self._changed:
+            if stalled:
+                self._stalled.add(step)
+            else:
+                self._passed.pop(step, None)
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    @contextlib.contextmanager
+    def turn(self, operator: object, step: int) -> Iterator[None]:
+        with self._changed:
+            while True:
+                ahead = {i for i, done in self._passed.items() if i < step and operator not in done}
+                if self._closed or ahead & self._stalled:
+                    raise Postponed
+                if not ahead and operator not in self._busy:
+                    break
+                self._changed.wait()
+            self._busy.add(operator)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._busy.remove(operator)
+                if not self._steps_may_repeat:
+                    self._passed.get(step, set()).add(operator)
+                self._changed.notify_all()

@@ -1,0 +1,1 @@
+"""Runs parallel external sources in other processes."""

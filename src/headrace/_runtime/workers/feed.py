@@ -1,0 +1,56 @@
+"""An external source whose data comes from worker processes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from headrace._batch import Workspace
+from headrace._graph.nodes import Node
+from headrace._native import Memory
+from headrace._operators.external_source import ExternalSource, Kind
+from headrace._runtime.callbacks import Place
+from headrace._runtime.feeds import PullFeed
+from headrace._runtime.workers.pool import Crew
+from headrace._runtime.workers.worker import Result
+
+
+class ParallelFeed(PullFeed):
+    """Each batch has a ticket. Tasks for the next few are with the workers already."""
+
+    def __init__(
+        self,
+        node: Node,
+        source: ExternalSource,
+        workspace: Workspace,
+        memory: Memory,
+        place: Place,
+        crew: Crew,
+    ) -> None:
+        super().__init__(node, source, workspace, memory, place)
+        self._crew = crew
+        self._wanted = self._unsent = 1
+
+    def start_epoch(self) -> None:
+        super().start_epoch()
+        # A callable was asked ahead for the old epoch. An iterable's items know no epoch.
+        if self.source.kind is Kind.INDEXED:
+            self._wanted = self._unsent
+
+    def _produce(self) -> Sequence[Any]:
+        while (ahead := self._unsent - self._wanted) < self.source.batches_in_workers:
+            self._crew.send(
+                self._unsent, replace(self.place, iteration=self.place.iteration + ahead)
+            )
+            self._unsent += 1
+        items: list[list[Any]] = []
+        for mailbox in self._crew.collect(self._wanted):
+            result: Result = mailbox.description()
+            self._callback.calls, self._callback.failed_calls = result.calls, result.failed_calls
+            if result.failure:
+                raise result.failure.rebuild()
+            items += map(mailbox.get, result.items)
+        return items[0] if self.source.gives_batches else list(zip(*items, strict=True))
+
+    def _advance(self) -> None:
+        super()._advance()
+        self._wanted += 1
