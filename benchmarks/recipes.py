@@ -1,5 +1,6 @@
 """The pipelines that are measured. One definition serves both libraries."""
 
+import functools
 import importlib
 from pathlib import Path
 
@@ -12,7 +13,10 @@ def find_jpegs(folder):
 
 
 def make_iterator(package, files, device, *, recipe="train", decoder=None, **pipeline_arguments):
-    """`package` is "headrace" or "nvidia.dali". `decoder` has extra arguments for the decoder."""
+    """`package` is "headrace" or "nvidia.dali". `decoder` has extra arguments for the decoder.
+
+    `files` is a list of them, or a function that calls a reader with the arguments it is given.
+    """
     library = importlib.import_module(package)
     plugin = importlib.import_module(f"{package}.plugin.pytorch")
     fn, types = library.fn, library.types
@@ -21,7 +25,8 @@ def make_iterator(package, files, device, *, recipe="train", decoder=None, **pip
 
     @library.pipeline_def(device_id=0 if device == "gpu" else None, seed=1, **pipeline_arguments)
     def graph():
-        jpegs, labels = fn.readers.file(files=files, random_shuffle=True, name="Reader")
+        read = files if callable(files) else functools.partial(fn.readers.file, files=files)
+        jpegs, labels = read(random_shuffle=True, name="Reader")
         if recipe == "train":
             x = fn.decoders.image_random_crop(jpegs, random_area=[0.08, 1.0], **decoder)
             x = fn.resize(x, size=[224, 224])

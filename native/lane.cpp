@@ -19,6 +19,7 @@ Resources::Resources(int thread_count, std::shared_ptr<Gpu> device)
 }
 
 void Resources::close() {
+  open_files.close();
   for (const auto& pool : pools) {
     if (pool) pool->close();
   }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "file.h"
 #include "kernels/common.cuh"
 #include "memory.h"
 #include "thread_pool.h"
@@ -44,6 +45,7 @@ struct Resources {
   ThreadPool threads;
   const std::shared_ptr<Gpu> gpu;  // null on the CPU
   std::shared_ptr<MemoryPool> pools[3];
+  OpenFiles open_files;
   // Three decodes keep the GPU busy. More would only take more scratch memory.
   Turnstile gpu_decodes{3};
 };

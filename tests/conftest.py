@@ -5,6 +5,7 @@ from helpers import encode, picture
 
 from headrace import _native
 from headrace._codecs.jpeg import libjpeg_problem
+from headrace._disk import cache_folder
 
 
 def pytest_runtest_setup(item):
@@ -30,6 +31,15 @@ def device(request):
 @pytest.fixture(autouse=True)
 def _no_forced_device(monkeypatch):
     monkeypatch.delenv("HEADRACE_DEVICE", raising=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_index_cache(tmp_path_factory):
+    """Kernels stay in the user's cache, since compiling them again would take long."""
+    folder, kernels = tmp_path_factory.mktemp("cache"), cache_folder() / "kernels"
+    kernels.mkdir(parents=True, exist_ok=True)
+    (folder / "kernels").symlink_to(kernels)
+    os.environ["HEADRACE_CACHE_DIR"] = str(folder)
 
 
 @pytest.fixture(scope="session")

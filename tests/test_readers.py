@@ -1,10 +1,12 @@
 import os
+import random
 
 import numpy as np
 import pytest
-from helpers import build, python
+from helpers import build, python, run
 
 from headrace import fn
+from headrace._storage import file_list
 from headrace.errors import ArgumentError, SampleError
 
 
@@ -34,6 +36,72 @@ def make(root, *names):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(os.fsencode(name))
     return root
+
+
+def test_plain_lines_mean_the_same_to_the_extension_as_to_python(tmp_path):
+    rng, path = random.Random(0), tmp_path / "list"
+    pieces = [
+        "a",
+        "b.jpg",
+        ".x",
+        "/",
+        "7",
+        "-",
+        ".",
+        " ",
+        ",",
+        ";",
+        "\t",
+        '"',
+        "é",
+        "\u3000",
+        "\xa0",
+    ]
+    numbers = ["1", "-0", "2.50", ".5", "3.", "+4", "1e2", "2147483648", "0.1234567890123456", ""]
+
+    def outcome():
+        try:
+            table, labels = file_list.read_file_list(str(path), None)
+        except ArgumentError as error:
+            return error.reason
+        return list(table.names), labels.rows.dtype, labels.rows.tolist()
+
+    accepted = 0
+    for _ in range(4000):
+        separator, name = rng.choice(" ,;\t"), "".join(rng.choices(pieces, k=rng.randint(1, 4)))
+        cells = [rng.choice([name, name, f'"{name}"']), *rng.choices(numbers, k=rng.randint(1, 2))]
+        first, line = f"first.jpg{separator}0\n", separator.join(cells)
+        path.write_text(first + line)
+        fast = outcome()
+        path.write_text(first + line + "\x0c")  # no plain line has this space
+        slow = outcome()
+        assert fast == slow or isinstance(fast, str) is isinstance(slow, str) is True, repr(line)
+        accepted += not isinstance(fast, str)
+    assert accepted > 1000
+
+
+def test_a_list_longer_than_a_chunk(tmp_path):
+    lines = [f"folder/{i}.jpg {i}" for i in range(100_000)]
+    (tmp_path / "list").write_text("\r\n".join(lines))
+    table, labels = file_list.read_file_list(str(tmp_path / "list"), None)
+    assert [f"{n} {label}" for n, label in zip(table.names, labels.rows, strict=True)] == lines
+    (tmp_path / "list").write_text("\n".join([*lines, "no label"]))
+    with pytest.raises(ArgumentError, match="Line 100001 of"):
+        file_list.read_file_list(str(tmp_path / "list"), None)
+
+
+def test_io_file_read(tmp_path):
+    (tmp_path / "猫").write_bytes(b"cat")
+    (tmp_path / "empty").touch()
+    paths = [bytes(tmp_path / "猫") + b"\0\0", bytes(tmp_path / "empty"), bytes(tmp_path / "no")]
+    assert [data.tobytes() for data in run(fn.io.file.read, paths[:2])] == [b"cat", b""]
+    assert [data.tobytes() for data in run(fn.io.file.read, paths[::2], on_error="skip")] == [
+        b"cat"
+    ] * 2
+    with pytest.raises(SampleError, match=f"{tmp_path}/no: the file does not exist"):
+        run(fn.io.file.read, paths)
+    with pytest.raises(TypeError, match="1-D uint8"):
+        run(fn.io.file.read, [np.zeros(3)])
 
 
 def test_folders_are_classes_in_byte_order(tmp_path):

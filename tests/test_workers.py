@@ -66,6 +66,12 @@ def assert_all_end(pids):
     assert not any(map(is_running, pids))
 
 
+def test_workers_take_turns_at_the_batches_of_a_callable():
+    pipe = parallel(lambda i: np.array([[i, os.getpid()]]), 3, batch=True, prefetch_queue_depth=4)
+    numbers, pids = np.concatenate([values(pipe) for _ in range(12)]).T
+    assert (numbers.tolist(), len(set(pids))) == (list(range(12)), 3)
+
+
 REUSED = np.zeros(2, ">i2")
 
 

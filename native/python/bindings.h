@@ -45,10 +45,13 @@ class ShapesArgument : Records<const i64>, public Shapes {
   explicit ShapesArgument(nb::handle array) : Records(array), Shapes{data(), rows(), columns()} {}
 };
 
+void bind_archives(nb::module_& module);
 void bind_devices(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_images(nb::module_& module);
+void bind_masks(nb::module_& module);
+void bind_npy(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_transform(nb::module_& module);
 

@@ -1,34 +1,54 @@
-#include "../files.h"
-
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings.h"
+#include "../file_list.h"
+#include "reading.h"
 
 namespace headrace {
 namespace {
 
-// `names` holds all the file names back to back; name i ends at ends[i].
-nb::tuple py_read_files(Lane& lane, Memory memory, nb::bytes py_root, nb::bytes py_names,
+nb::tuple py_read_files(Lane& lane, Memory memory, nb::bytes py_root, nb::handle py_names,
                         nb::handle py_ends, nb::handle py_indices, nb::handle py_sizes) {
+  const Records<const char> text(py_names);
   const Records<const i64> ends(py_ends), indices(py_indices);
   const Records<i64> sizes(py_sizes, indices.size());
   const std::string root(py_root.c_str(), py_root.size());
-  const char* names = py_names.c_str();
   const auto path_of = [&](size_t i) {
-    const i64 index = indices[i], begin = index ? ends[index - 1] : 0;
-    return std::string(names[begin] == '/' ? "" : root).append(names + begin, ends[index] - begin);
+    const std::string_view name = Names{text.data(), ends.data()}[indices[i]];
+    return std::string(name.substr(0, 1) == "/" ? "" : root).append(name);
   };
-  FileBatch files = [&] {
-    const nb::gil_scoped_release unlocked;
-    return read_files(lane, memory, indices.size(), path_of, sizes.data());
-  }();
-  return nb::make_tuple(std::move(files.buffer), files.failures);
+  return read_unlocked(
+      [&] { return read_files(lane, memory, indices.size(), path_of, sizes.data()); });
+}
+
+// `parse` gets each line that is not plain, and its index. It gives (name, labels, whether they
+// are whole numbers), or None for a blank line.
+nb::tuple py_parse_list(nb::bytes py_text, char separator, nb::callable parse) {
+  ListEntries entries;
+  std::string_view text(py_text.c_str(), py_text.size());
+  for (size_t index = 0; !text.empty(); ++index) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(lesser(line.size() + 1, text.size()));
+    if (entries.add_if_plain(line, separator)) continue;
+    if (const nb::object entry = parse(index, text_of(line)); !entry.is_none()) {
+      const auto [name, labels, are_whole] =
+          nb::cast<std::tuple<nb::bytes, std::vector<double>, bool>>(entry);
+      entries.add({name.c_str(), name.size()}, labels, are_whole);
+    }
+  }
+  return nb::make_tuple(bytes_of(entries.names), bytes_of(entries.name_lengths),
+                        bytes_of(entries.labels), bytes_of(entries.label_counts),
+                        entries.labels_are_whole);
 }
 
 }  // namespace
 
-void bind_files(nb::module_& module) { module.def("read_files", py_read_files); }
+void bind_files(nb::module_& module) {
+  nb::exception<BadData>(module, "BadData");
+  nb::exception<OutOfFiles>(module, "OutOfFiles");
+  module.def("read_files", py_read_files);
+  module.def("parse_list", py_parse_list);
+}
 
 }  // namespace headrace

@@ -4,7 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from headrace import errors, fn, pipeline, tensors, types
+    from headrace import errors, fn, pickling, pipeline, tensors, tfrecord, types
     from headrace.errors import Error
     from headrace.pipeline import DataNode, Pipeline, pipeline_def
 
@@ -16,9 +16,11 @@ __all__ = [
     "Pipeline",
     "errors",
     "fn",
+    "pickling",
     "pipeline",
     "pipeline_def",
     "tensors",
+    "tfrecord",
     "types",
 ]
 

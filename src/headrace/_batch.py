@@ -1,7 +1,7 @@
 """Batches, and the workspace that allocates and moves them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
@@ -156,6 +156,8 @@ class Workspace:
     # Where new batches go.
     memory: _native.Memory = _native.Memory.HOST
     counters: Counter[tuple[str, str]] = field(default_factory=Counter)
+    # Of an operator's outputs, those that the GPU will fetch.
+    fetched_outputs: Container[int] = (0,)
 
     @classmethod
     def standalone(cls, gpu: _native.Gpu | None) -> "Workspace":
@@ -168,10 +170,20 @@ class Workspace:
     def on_gpu(self) -> bool:
         return self.memory is _native.Memory.DEVICE
 
-    def at(self, memory: _native.Memory) -> "Workspace":
+    def at(self, memory: _native.Memory, fetched_outputs: Container[int] = (0,)) -> "Workspace":
         return Workspace(
-            self.lane, self.gpu, self.python_threads, self.network_threads, memory, self.counters
+            self.lane,
+            self.gpu,
+            self.python_threads,
+            self.network_threads,
+            memory,
+            self.counters,
+            fetched_outputs,
         )
+
+    def memory_for(self, output: int) -> _native.Memory:
+        is_needless = self.memory is _native.Memory.PINNED and output not in self.fetched_outputs
+        return _native.Memory.HOST if is_needless else self.memory
 
     def beside(self, batch: Batch) -> "Workspace":
         return self.at(_native.Memory.DEVICE if batch.gpu else _native.Memory.HOST)

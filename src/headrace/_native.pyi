@@ -1,5 +1,5 @@
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -141,16 +141,67 @@ def count_elements(shapes: _Array, /) -> int: ...
 def settle_sizes(
     stretches: _Array, mode: int, max_size: Sequence[float], subpixel_scale: bool, /
 ) -> None: ...
+
+class BadData(Exception): ...
+class OutOfFiles(Exception): ...
+
+NOT_AS_INDEXED: str
+_Read = tuple[list[Buffer], _Failures]
+_Text = bytes | bytearray
+_Source = bytes | Callable[[int, int], memoryview]
+
 def read_files(
     lane: Lane,
     memory: Memory,
     root: bytes,
-    names: bytes,
+    names: _Text,
     ends: _Array,
     indices: _Array,
     sizes: _Array,
     /,
-) -> tuple[Buffer, _Failures]: ...
+) -> _Read: ...
+def parse_list(
+    text: bytes,
+    separator: str,
+    parse: Callable[[int, str], tuple[bytes, list[float], bool] | None],
+    /,
+) -> tuple[bytes, bytes, bytes, bytes, bool]: ...
+
+class Archives:
+    def __init__(self, archives: Sequence[tuple[bytes, int, int]], /) -> None: ...
+
+class Features:
+    def __init__(self, features: Sequence[tuple[bytes, int, bytes | None]], /) -> None: ...
+
+def scan_tar(
+    source: _Source, size: int, start: int, /
+) -> tuple[bytes, bytes, str, bytes, bytes, list[tuple[int, bool, str]]]: ...
+def scan_tfrecord(source: _Source, size: int, start: int, /) -> tuple[bytes, bytes, str]: ...
+def scan_recordio(source: _Source, size: int, start: int, /) -> tuple[bytes, bytes, str]: ...
+def split_names(names: _Text, ends: _Array, keys: _Array, extensions: _Array, /) -> list[str]: ...
+def header_checks(names: _Text, ends: _Array, checks: _Array, /) -> None: ...
+def read_members(
+    lane: Lane,
+    archives: Archives,
+    extents: _Array,
+    sizes: _Array,
+    memory: Memory,
+    checks: _Array,
+    /,
+) -> _Read: ...
+def read_examples(
+    lane: Lane,
+    archives: Archives,
+    extents: _Array,
+    counts: _Array,
+    features: Features,
+    memories: Sequence[Memory],
+    /,
+) -> _Read: ...
+def read_recordio(
+    lane: Lane, archives: Archives, extents: _Array, counts: _Array, memory: Memory, /
+) -> _Read: ...
+def list_features(record: bytes, /) -> dict[str, int]: ...
 def copy(lane: Lane, on_gpu: bool, copies: _Array, /) -> None: ...
 def transform(
     lane: Lane,
@@ -189,3 +240,21 @@ def random_crops(
 ) -> None: ...
 def philox(key: int, position: int, index: int, /) -> tuple[int, int, int, int]: ...
 def permute(key: int, size: int, indices: _Array, /) -> None: ...
+
+class NpyArrays:
+    def extents(self) -> bytes: ...
+    def read(
+        self, lane: Lane, memory: Memory, starts: _Array, shapes: _Array, type: int, fill: float, /
+    ) -> _Read: ...
+
+def open_npy_files(
+    lane: Lane, root: bytes, names: _Text, ends: _Array, indices: _Array, kinds: _Array, /
+) -> tuple[NpyArrays, list[tuple[int, str]]]: ...
+def open_npy_buffers(
+    lane: Lane, addresses: _Array, sizes: _Array, kinds: _Array, /
+) -> tuple[NpyArrays, list[tuple[int, str]]]: ...
+def draw_masks(lane: Lane, jobs: _Array, is_relative: bool, /) -> None: ...
+def parse_polygons(
+    segmentations: list[Any], parse: Callable[[int], list[list[float]]], /
+) -> tuple[bytes, bytes, bytearray]: ...
+def expand_runs(text: str, /) -> bytes | None: ...

@@ -1,22 +1,20 @@
 """Compiles the kernels with NVRTC, once for each kind of GPU."""
 
-import contextlib
 import hashlib
 import importlib.util
 import os
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from headrace import _native
+from headrace._disk import cache_folder, load_cached, store_cached
 from headrace.errors import DeviceError
 
 KERNELS = Path(__file__).parent / "kernels"
 
 # Fused multiply-adds would round differently from the CPU code.
 _OPTIONS = ("--std=c++17", "-default-device", "--fmad=false", "--generate-line-info")
-_DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def missing_extra(detail: str) -> DeviceError:
@@ -80,26 +78,10 @@ def compile_module(source: Path, architecture: int) -> bytes:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("HEADRACE_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "headrace")
-
-
 def _cached(source: Path, architecture: int, folder: Path) -> bytes:
-    """An entry is the code's digest and then the code, so that a damaged one is never loaded."""
     path = folder / f"{source.stem}.sm_{architecture}"
-    with contextlib.suppress(OSError):
-        entry = path.read_bytes()
-        if hashlib.sha256(entry[_DIGEST_SIZE:]).digest() == entry[:_DIGEST_SIZE]:
-            return entry[_DIGEST_SIZE:]
-    code = compile_module(source, architecture)
-    # A cache that cannot be written costs a few seconds at each start, and nothing else.
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-            draft.write(hashlib.sha256(code).digest() + code)
-        os.replace(draft.name, path)
+    if (code := load_cached(path)) is None:
+        store_cached(path, code := compile_module(source, architecture))
     return code
 
 

@@ -1,28 +1,71 @@
-"""Readers."""
+"""What all readers share."""
 
-import os
-from collections.abc import Sequence
+import functools
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from headrace._batch import Array, Batch, Workspace
 from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Option
-from headrace._graph.operator import Seeded, Setup, Step, operator
+from headrace._graph.operator import Seeded, Setup, Step
 from headrace._operators.sample_order import SampleOrder
-from headrace._storage.file_list import read_file_list
-from headrace._storage.file_table import FileTable, Labels
-from headrace._storage.folders import list_classes
+from headrace._storage import access
+from headrace._storage.file_table import FileTable
 from headrace.errors import ArgumentError
 
 # Ranks often have seeds of their own, yet they must cut the data set into the same shards.
 _SHARED_SEED = 0x4865616472616365
+_PROBES = 16
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a reader has found."""
+
+    size: int
+    is_remote: bool
+    # Buffers that tell data sets apart, wherever they are stored. Checkpoints hold their digest.
+    listing: Callable[[], Iterable[Any]]
+    # Where a listing says nothing of the bytes: the files, of which a few are measured.
+    files: FileTable | None = None
+    # Where samples lie in archives: how many each has.
+    archive_sizes: Array | None = None
+
+    @classmethod
+    def of_files(cls, table: FileTable, *annotations: Array) -> "Contents":
+        return cls(len(table), table.is_remote, lambda: (table.names.digest(), *annotations), table)
+
+
+def spread(size: int, most: int) -> list[int]:
+    """Some indices, from the first to the last."""
+    return sorted({i * (size - 1) // (most - 1) for i in range(most)})
+
+
+def _weights(value: Any) -> Array:
+    try:
+        weights = np.array(value, np.float64)
+    except (TypeError, ValueError):
+        raise values.Mismatch("a list of numbers") from None
+    if weights.ndim != 1 or (weights < 0).any() or not 0 < weights.sum() < np.inf:
+        raise values.WrongValue("a list of finite numbers, none negative and not all 0")
+    return weights
+
+
+def _digest(buffers: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for buffer in buffers:
+        digest.update(buffer.ravel().data if isinstance(buffer, np.ndarray) else buffer)
+    return digest.hexdigest()[:32]
 
 
 class Reader(Seeded):
     """Sharding, shuffling and padding. A subclass finds its samples and reads them by index."""
 
-    devices = ("cpu",)
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)
     inputs = ()
 
     num_shards = Option(values.bounded(1), 1, "The number of parts that the data set is cut into.")
@@ -41,6 +84,11 @@ class Reader(Seeded):
     )
     shuffle_after_epoch_seed = Maybe(
         values.integer, "The seed for that. It must be the same on all ranks."
+    )
+    weights = Maybe(
+        _weights,
+        "A weight for each sample, or for the samples of each archive. Each sample of an epoch is "
+        "then drawn with replacement: from the whole data set, unless `stick_to_shard` is set.",
     )
 
     dont_use_mmap = Hint()
@@ -61,8 +109,8 @@ class Reader(Seeded):
                 "`shuffle_after_epoch` cannot go with `random_shuffle` or `stick_to_shard`."
             )
 
-    def find_samples(self) -> int:
-        """Called once. Gives their number."""
+    def find_samples(self) -> Contents:
+        """Called once."""
         raise NotImplementedError
 
     def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
@@ -70,7 +118,8 @@ class Reader(Seeded):
 
     def prepare(self, setup: Setup) -> None:
         super().prepare(setup)
-        size = self.find_samples()
+        self._contents = self.find_samples()
+        size = self._contents.size
         if size < self.num_shards:
             raise ArgumentError(f"{size} samples are too few for num_shards={self.num_shards}.")
         batches = -(-size // (self.num_shards * setup.batch_size))
@@ -84,8 +133,64 @@ class Reader(Seeded):
             padded_length=batches * setup.batch_size if self.pad_last_batch else None,
             global_key=(_SHARED_SEED if own_seed is None else own_seed) if shuffles else None,
             reshuffle_globally=self.shuffle_after_epoch,
-            shard_key=setup.key if self.random_shuffle else None,
+            shard_key=setup.key if self.random_shuffle or self.weights is not None else None,
         )
+        if self.weights is not None:
+            weights = self._in_reach(self._for_samples(self.weights))
+            self.order = replace(self.order, weight_sums=weights.cumsum())
+
+    def _for_samples(self, weights: Array) -> Array:
+        size, archives = self._contents.size, self._contents.archive_sizes
+        if len(weights) == size:
+            return weights
+        if archives is None or len(weights) != len(archives):
+            where = "" if archives is None else f" in {len(archives):,} archives"
+            raise ArgumentError(
+                f"There are {len(weights):,} `weights` for {size:,} samples{where}."
+            )
+        return weights.repeat(archives)
+
+    def _in_reach(self, weights: Array) -> Array:
+        if self.stick_to_shard:
+            own = self.order.first_epoch()
+            weights, everywhere = np.zeros_like(weights), weights
+            weights[own] = everywhere[own]
+        if not weights.any():
+            raise ArgumentError(f"All samples that shard {self.shard_id} can draw have weight 0.")
+        return weights
+
+    @property
+    def is_remote(self) -> bool:
+        return self._contents.is_remote
+
+    @functools.cached_property
+    def _identity(self) -> dict[str, Any]:
+        files = self._contents.files
+        probes = [files.path(index) for index in spread(len(files), _PROBES)] if files else []
+        return {
+            "samples": self._contents.size,
+            "listing": _digest(self._contents.listing()),
+            "weights": None if self.weights is None else _digest([self.weights]),
+            "file_sizes": access.map_concurrently(access.size_or_none, probes, _PROBES),
+        }
+
+    def identity(self) -> dict[str, Any]:
+        """What a checkpoint keeps of the data set. Later releases must work it out the same way."""
+        return self._identity
+
+    def difference_from(self, saved: Mapping[str, Any]) -> str | None:
+        own = self.identity()
+        if saved["samples"] != own["samples"]:
+            return f"it had {saved['samples']:,} samples, and this one has {own['samples']:,}"
+        if saved["listing"] != own["listing"]:
+            return "it had other samples, other labels or another order"
+        if saved["weights"] != own["weights"]:
+            return "it had other `weights`"
+        # Mending a broken file or two does not make it another data set.
+        changed = sum(a != b for a, b in zip(saved["file_sizes"], own["file_sizes"], strict=False))
+        if changed > len(own["file_sizes"]) / 2:
+            return "its files had the same names, but other sizes"
+        return None
 
     def meta(self) -> dict[str, int]:
         size, shards = self.order.size, self.num_shards
@@ -107,69 +212,3 @@ class Reader(Seeded):
                 position = self.order.replacement(step.first_position + slot, attempt)
             indices[slot] = self.order.indices(position, 1)[0]
         return self.read(workspace, indices)
-
-
-_EXTENSIONS = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav"
-
-
-@operator("readers.file")
-class File(Reader):
-    """Reads whole files, and gives their bytes and their labels.
-
-    The files come from `files`, from `file_list`, or from the subfolders of `file_root`, which are
-    numbered as classes in byte order.
-    """
-
-    file_root = Maybe(values.path, "The folder to list, or the one that relative names start from.")
-    file_list = Maybe(
-        values.path,
-        "A text file with a name and its labels on each line. Names start from its folder.",
-    )
-    files = Maybe(values.list_of(values.path), "The files' names.")
-    labels = Maybe(
-        values.list_of(values.label),
-        "The labels of `files`. Without it, a file's label is its index.",
-    )
-    file_filters = Option(
-        values.list_of(values.text),
-        [f"*.{extension}" for extension in _EXTENSIONS.split()],
-        "Glob patterns for the files to list.",
-    )
-    dir_filters = Maybe(values.list_of(values.text), "Glob patterns for the subfolders to list.")
-    case_sensitive_filter = Option(
-        values.boolean, False, "Whether the patterns tell upper case from lower."
-    )
-
-    def check(self) -> None:
-        super().check()
-        self.refuse_together(["files"], ["file_list"])
-        if not self.given("file_root", "file_list", "files"):
-            raise ArgumentError("No files are named.", "Pass file_root, file_list or files.")
-        if self.files == []:
-            raise ArgumentError("`files` is empty.")
-        if self.labels is not None and len(self.labels) != len(self.files or ()):
-            raise ArgumentError(
-                f"There are {len(self.labels)} `labels` for {len(self.files or ())} `files`."
-            )
-
-    def output_count(self) -> int:
-        return 2
-
-    def find_samples(self) -> int:
-        root = self.file_root or ""
-        if self.files is not None:
-            labels = np.array(self.labels or range(len(self.files)))
-            labels = labels.astype(np.float32 if labels.dtype.kind == "f" else np.int32)
-            self._table = FileTable(
-                root, [os.fsencode(name) for name in self.files], Labels(labels)
-            )
-        elif self.file_list is not None:
-            self._table = read_file_list(self.file_list, self.file_root)
-        else:
-            self._table = list_classes(
-                root or ".", self.file_filters, self.dir_filters or (), self.case_sensitive_filter
-            )
-        return len(self._table)
-
-    def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
-        return self._table.read(workspace, indices)

@@ -7,12 +7,14 @@ import numpy as np
 from headrace import _rng
 from headrace._batch import Array
 
+_DRAW_RANGE = 2**52
+
 
 def shard_start(size: int, shards: int, shard: int) -> int:
     return size * shard // shards
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SampleOrder:
     """A pure function of the position, so it needs no state and can start anywhere."""
 
@@ -27,6 +29,8 @@ class SampleOrder:
     reshuffle_globally: bool = False
     # Orders a shard, anew in each epoch.
     shard_key: int | None = None
+    # The running sum of the weights. With it, each position is a draw of its own from `shard_key`.
+    weight_sums: Array | None = None
 
     def _start(self, shard: int) -> int:
         return shard_start(self.size, self.shards, shard)
@@ -58,22 +62,38 @@ class SampleOrder:
         # Walking on from a random start tries every sample before it tries one twice.
         return position - offset + (_rng.derive(0, position) + attempt) % length
 
+    def first_epoch(self) -> Array:
+        return self.indices(0, self._length(self.first_shard))
+
+    def _arrange(self, epoch: int, offsets: Array) -> Array:
+        shard = self._shard(epoch)
+        if self.shard_key is not None:
+            key = _rng.derive(self.shard_key, epoch, shard)
+            offsets = _rng.permute(key, self._length(shard), offsets)
+        offsets = offsets + self._start(shard)
+        if self.global_key is None:
+            return offsets
+        key = _rng.derive(self.global_key, epoch if self.reshuffle_globally else 0)
+        return _rng.permute(key, self.size, offsets)
+
+    def _draw(self, epoch: int, offsets: Array, weight_sums: Array) -> Array:
+        """From all samples, so that the shards' shares of the weight do not matter."""
+        key = _rng.derive(self.shard_key or 0, epoch, self._shard(epoch))
+        fractions = _rng.permute(key, _DRAW_RANGE, offsets) / _DRAW_RANGE
+        return np.searchsorted(weight_sums, fractions * float(weight_sums[-1]), "right")
+
     def indices(self, position: int, count: int) -> Array:
         parts = []
         while count:
             epoch, offset = self._locate(position)
-            shard = self._shard(epoch)
-            length = self._length(shard)
+            length = self._length(self._shard(epoch))
             taken = min(count, (self.padded_length or length) - offset)
             part = np.arange(offset, offset + taken)
             if offset + taken > length:
                 part = np.minimum(part, length - 1)
-            if self.shard_key is not None:
-                part = _rng.permute(_rng.derive(self.shard_key, epoch, shard), length, part)
-            part += self._start(shard)
-            if self.global_key is not None:
-                key = _rng.derive(self.global_key, epoch if self.reshuffle_globally else 0)
-                part = _rng.permute(key, self.size, part)
-            parts.append(part)
+            if self.weight_sums is None:
+                parts.append(self._arrange(epoch, part))
+            else:
+                parts.append(self._draw(epoch, part, self.weight_sums))
             position, count = position + taken, count - taken
         return np.concatenate(parts)

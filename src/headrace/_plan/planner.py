@@ -25,6 +25,8 @@ class Stage:
     nodes: list[Node]
     primitives: list[Primitive]
     memory: Memory = Memory.HOST
+    # The outputs that the GPU will fetch.
+    fetched_outputs: list[int] = field(default_factory=list)
     # Batches that nothing needs after this stage.
     releases: list[Edge] = field(default_factory=list)
 
@@ -107,5 +109,8 @@ def _place(stages: Sequence[Stage], outputs: Sequence[Edge]) -> None:
         if s.memory is Memory.DEVICE and s.nodes[0].inputs
     }
     for stage in stages:
-        if stage.memory is Memory.HOST and (stage.nodes[-1], 0) in fetched.difference(outputs):
+        stage.fetched_outputs = [
+            index for node, index in stage.writes if (node, index) in fetched.difference(outputs)
+        ]
+        if stage.memory is Memory.HOST and stage.fetched_outputs:
             stage.memory = Memory.PINNED

@@ -35,7 +35,7 @@ def evaluate(
         in_order = node.definition.has_side_effects
         with turns.turn(node, step.index) if in_order else contextlib.nullcontext():
             results = fed.get(node) or _run_stage(
-                plan, stage, workspace.at(stage.memory), step, batches
+                plan, stage, workspace.at(stage.memory, stage.fetched_outputs), step, batches
             )
         batches.update(zip(stage.writes, results, strict=True))
         del results

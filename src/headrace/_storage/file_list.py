@@ -6,18 +6,22 @@ import io
 import itertools
 import os
 import re
-from array import array
 from collections.abc import Iterator
 
 import numpy as np
 
-from headrace._storage.file_table import FileTable, Labels
+from headrace import _native
+from headrace._storage import access, paths
+from headrace._storage.file_table import FileTable, Ragged
+from headrace._storage.names import Names
 from headrace.errors import ArgumentError
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 _EXTENSION = re.compile(r"\.[0-9]*[^\W\d]\w*")
+_CONTENT = re.compile(r"[^\s,;]")
 _SPACES = " "
+_CHUNK = 1 << 20
 
 
 class _BadLine(Exception):
@@ -68,39 +72,50 @@ def _label(text: str, separator: str) -> float:
     return number
 
 
-def _lines(path: str) -> Iterator[tuple[int, str]]:
-    """The lines that have something on them, with their numbers."""
+def text_chunks(path: str, what: str) -> Iterator[tuple[int, str]]:
+    """Some whole lines at a time, with the number of the first. They end in plain newlines."""
     try:
-        with open(path, "rb") as raw:
+        with access.reporting(what, path), access.open_binary(path) as raw:
             wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
             # Escapes keep the bytes of names that are not UTF-8, as the file system does.
             text = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", "surrogateescape")
-            for number, line in enumerate(text, 1):
-                if line.strip(" \t\r\n,;"):
-                    yield number, line.strip()
-    except OSError as error:
-        raise ArgumentError(
-            f"The file list {os.path.abspath(path)} cannot be read: {error.strerror}."
-        ) from None
+            number = 1
+            while chunk := text.read(_CHUNK) + text.readline():
+                yield number, chunk
+                number += chunk.count("\n")
     except UnicodeError as error:
-        raise ArgumentError(f"The file list {path} is not valid text: {error}.") from None
+        raise ArgumentError(f"The {what} {path} is not valid text: {error}.") from None
 
 
-def _without_header(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """A first line is a header only if it has neither labels nor anything like a file name."""
-    first = list(itertools.islice(lines, 1))
-    entries = [(n, line) for n, line in first if _find_separator(line) or _EXTENSION.search(line)]
-    return itertools.chain(entries, lines)
+def _is_blank(line: str) -> bool:
+    return not _CONTENT.search(line)
 
 
-def read_file_list(path: str, root: str | None) -> FileTable:
-    root = os.path.dirname(path) if root is None else root
-    names: list[bytes] = []
-    labels, counts = array("d"), array("i")
-    separator, are_whole = None, True
-    for number, line in _without_header(_lines(path)):
+def _on_this_system(name: str, root: str) -> str:
+    if "\\" in name and (paths.is_url(root) or not os.path.lexists(os.path.join(root, name))):
+        return name.replace("\\", "/")
+    return name
+
+
+class _LineParser:
+    """Knows every form of line. The extension takes the plain ones, once the separator is known."""
+
+    def __init__(self, path: str, root: str) -> None:
+        self._path, self._root = path, root
+        self.separator: str | None = None
+        self._is_first = True
+
+    def parse(self, number: int, line: str) -> tuple[bytes, list[float], bool] | None:
+        """The name, the labels and whether they are whole; None for a line without an entry."""
+        if _is_blank(line):
+            return None
+        line = line.strip()
+        is_first, self._is_first = self._is_first, False
         try:
-            separator = separator or _find_separator(line)
+            separator = self.separator = self.separator or _find_separator(line)
+            # A first line is a header only if it has neither labels nor anything like a file name.
+            if is_first and not separator and not _EXTENSION.search(line):
+                return None
             fields = _split(line, separator) if separator else []
             if separator == "\t" and not _is_entry(fields):  # lists made by hand mix the two
                 fields = _split(line, _SPACES)
@@ -109,16 +124,67 @@ def read_file_list(path: str, root: str | None) -> FileTable:
                     "Give each line a file name and then its labels, as numbers, with the same "
                     "separator on all lines: `cats/tom.jpg 3`, for example."
                 )
-            labels.extend([_label(text, separator) for text in fields[1:]])
+            labels = [_label(text, separator) for text in fields[1:]]
         except (_BadLine, csv.Error) as error:
-            raise ArgumentError(f"Line {number} of {path} is {line[:200]!r}.", str(error)) from None
-        are_whole = are_whole and all(text.lstrip("+-").isdigit() for text in fields[1:])
-        name = fields[0]
-        if "\\" in name and not os.path.lexists(os.path.join(root, name)):
-            name = name.replace("\\", "/")
-        names.append(name.encode("utf-8", "surrogateescape"))
-        counts.append(len(fields) - 1)
-    if not names:
+            raise ArgumentError(
+                f"Line {number} of {self._path} is {line[:200]!r}.", str(error)
+            ) from None
+        name = _on_this_system(fields[0], self._root).encode("utf-8", "surrogateescape")
+        return name, labels, all(text.lstrip("+-").isdigit() for text in fields[1:])
+
+    def parse_chunk(self, first: int, chunk: str) -> tuple[bytes, bytes, bytes, bytes, bool]:
+        while not self.separator and chunk:
+            line, _, rest = chunk.partition("\n")
+            if self.parse(first, line) is None:
+                first, chunk = first + 1, rest
+        return _native.parse_list(
+            chunk.encode("utf-8", "surrogateescape"),
+            self.separator or _SPACES,
+            lambda index, line: self.parse(first + index, line),
+        )
+
+
+def _root_of(path: str, root: str | None) -> str:
+    return paths.folder_of(paths.absolute(path)) if root is None else paths.absolute(root)
+
+
+def read_file_list(path: str, root: str | None) -> tuple[FileTable, Ragged]:
+    root = _root_of(path, root)
+    parser = _LineParser(path, root)
+    # These grow in place, so a long list is never held twice.
+    text, lengths, labels, counts = columns = [bytearray() for _ in range(4)]
+    are_whole = True
+    for first, chunk in text_chunks(path, "file list"):
+        *parts, chunk_is_whole = parser.parse_chunk(first, chunk)
+        for column, part in zip(columns, parts, strict=True):
+            column += part
+        are_whole &= chunk_is_whole
+    if not lengths:
         raise ArgumentError(f"The file list {path} names no files.")
-    numbers = np.asarray(labels).astype(np.int32 if are_whole else np.float32)
-    return FileTable(root, names, Labels(numbers, None if max(counts) == 1 else np.asarray(counts)))
+    ends, label_counts = np.frombuffer(lengths, np.int64), np.frombuffer(counts, np.int32)
+    numbers = np.frombuffer(labels).astype(np.int32 if are_whole else np.float32)
+    return (
+        FileTable(root, Names(text, ends.cumsum(out=ends))),
+        Ragged(numbers, None if label_counts.max() == 1 else label_counts),
+    )
+
+
+def read_name_list(path: str, root: str | None) -> FileTable:
+    """For a list that has no labels."""
+    root = _root_of(path, root)
+    lines = (line for _, chunk in text_chunks(path, "file list") for line in chunk.split("\n"))
+    cells = (line.strip().rstrip(" \t,;") for line in lines if not _is_blank(line))
+    names = (
+        _on_this_system(
+            cell[1:-1].replace('""', '"') if cell[:1] == cell[-1:] == '"' else cell, root
+        )
+        for cell in cells
+    )
+    first = [
+        name
+        for name in itertools.islice(names, 1)
+        if _EXTENSION.search(name) or access.exists(paths.join(root, name))
+    ]
+    if not (listed := Names.of(itertools.chain(first, names))):
+        raise ArgumentError(f"The file list {path} names no files.")
+    return FileTable(root, listed)

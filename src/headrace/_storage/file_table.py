@@ -1,70 +1,127 @@
-"""A data set's file names and labels, compact enough for many millions."""
+"""Whole files by name, compact enough for many millions."""
 
+import contextlib
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
 from headrace import _native
 from headrace._batch import Array, Batch, Origins, Workspace
 from headrace._enums import DALIDataType
-from headrace.errors import ArgumentError, SampleError
+from headrace._storage import paths
+from headrace._storage.names import Names
+from headrace._storage.remote import Client
+from headrace.errors import ArgumentError, SampleError, StorageError
+
+_T = TypeVar("_T")
+
+ADVICE = "Restore the file, or take it out of the data set."
 
 
-class Labels:
-    """All files' labels back to back, and how many each has, unless each has one."""
+class Ragged:
+    """Rows back to back, and how many each sample has, unless each has one."""
 
-    def __init__(self, numbers: Array, counts: Array | None = None) -> None:
-        self._numbers = numbers
+    def __init__(self, rows: Array, counts: Array | None = None) -> None:
+        self.rows = rows
         self._starts = None if counts is None else np.concatenate([[0], counts.cumsum()])
 
     def batch(self, indices: Array, origins: Origins) -> Batch:
         if self._starts is None:
-            return Batch.of_dense(self._numbers[indices, None], origins=origins)
+            return Batch.of_dense(self.rows[indices, None], origins=origins)
         starts = self._starts[indices]
         counts = self._starts[indices + 1] - starts
         places = np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)
-        joined = Batch.of_dense(self._numbers[None, places], origins=origins)
-        return replace(joined, shapes=counts[:, None])
+        shapes = np.tile(self.rows.shape, (len(indices), 1))
+        shapes[:, 0] = counts
+        return Batch.of_ragged(self.rows[places], shapes, origins)
+
+
+@contextlib.contextmanager
+def opening_files() -> Iterator[None]:
+    try:
+        yield
+    except _native.OutOfFiles as error:
+        raise StorageError(
+            f"No file can be opened: {error}.", "Close some, or raise the limit with `ulimit -n`."
+        ) from None
+
+
+def raise_for(failures: Sequence[tuple[int, str]], origins: Origins, advice: str = ADVICE) -> None:
+    if failures:
+        error = SampleError._of(failures, advice)
+        error._name_sources(origins.describe)
+        raise error
+
+
+def download(
+    workspace: Workspace, fetch: Callable[[Client, _T], Any], requests: Sequence[_T]
+) -> list[Array | str]:
+    """Runs the requests at once. Gives each one's bytes, or the reason why it has none."""
+    threads = workspace.network_threads
+    client = Client(threads.stopping if threads else None)
+
+    def attempt(request: _T) -> Array | str:
+        try:
+            return np.frombuffer(fetch(client, request), np.uint8)
+        except FileNotFoundError:
+            return "the file does not exist"
+        except OSError as error:
+            return f"the file cannot be read: {error.strerror}"
+
+    return list((threads.map if threads else map)(attempt, requests))
+
+
+def _fetch_whole(client: Client, path: str) -> bytes | memoryview:
+    if paths.is_url(path):
+        return client.read(path)
+    with open(path, "rb") as file:
+        return file.read()
 
 
 class FileTable:
-    def __init__(self, root: str, names: Sequence[bytes], labels: Labels) -> None:
-        # An absolute root keeps working after the program changes its directory.
-        self._root = os.fsencode(os.path.join(os.getcwd(), root, ""))
-        self._names = b"".join(names)
-        self._ends = np.fromiter(map(len, names), np.int64, len(names)).cumsum()
-        self._labels = labels
-        if b"\0" in self._names or not all(names):
-            index = next(i for i, name in enumerate(names) if not name or b"\0" in name)
-            raise ArgumentError(
-                f"File name {index} is {self.name(index)!r}, which no file can have."
-            )
+    def __init__(self, root: str, names: Names) -> None:
+        self.root, self.names = paths.absolute(root), names
+        self.is_remote = paths.is_url(self.root) or paths.mentions_url(names.text)
+        if (index := names.first_invalid()) is not None:
+            raise ArgumentError(f"File name {index} is {names[index]!r}, which no file can have.")
 
     def __len__(self) -> int:
-        return len(self._ends)
-
-    def name(self, index: int) -> str:
-        begin = self._ends[index - 1] if index else 0
-        return os.fsdecode(self._names[begin : self._ends[index]])
+        return len(self.names)
 
     def path(self, index: int) -> str:
-        return os.path.join(os.fsdecode(self._root), self.name(index))
+        return paths.join(self.root, self.names[index])
 
-    def read(self, workspace: Workspace, indices: Array) -> tuple[Batch, Batch]:
-        """The files' bytes, and their labels."""
-        sizes = np.empty((len(indices), 1), np.int64)
-        buffer, failures = _native.read_files(
-            workspace.lane, workspace.memory, self._root, self._names, self._ends, indices, sizes
-        )
+    def read(self, workspace: Workspace, indices: Array) -> Batch:
         origins = FileOrigins(self, indices)
-        if failures:
-            error = SampleError._of(failures, "Restore the file, or take it out of the data set.")
-            error._name_sources(origins.describe)
-            raise error
-        files = Batch(buffer, buffer.address, sizes, DALIDataType.UINT8, origins=origins)
-        return files, self._labels.batch(indices, origins)
+        if self.is_remote:
+            return self._download(workspace, origins)
+        sizes = np.empty((len(indices), 1), np.int64)
+        root, names = os.fsencode(os.path.join(self.root, "")), self.names
+        with opening_files():
+            (buffer,), failures = _native.read_files(
+                workspace.lane,
+                workspace.memory_for(0),
+                root,
+                names.text,
+                names.ends,
+                indices,
+                sizes,
+            )
+        raise_for(failures, origins)
+        return Batch(buffer, buffer.address, sizes, DALIDataType.UINT8, origins=origins)
+
+    def _download(self, workspace: Workspace, origins: "FileOrigins") -> Batch:
+        results = download(workspace, _fetch_whole, [self.path(i) for i in origins.indices])
+        raise_for([(i, r) for i, r in enumerate(results) if isinstance(r, str)], origins)
+        files = [result for result in results if not isinstance(result, str)]
+        sizes = np.array([file.shape for file in files], np.int64)
+        batch = workspace.allocate(sizes, DALIDataType.UINT8, origins=origins)
+        sources = np.array([file.ctypes.data for file in files])
+        workspace.copy(batch.addresses, sources, batch.counts, on_gpu=False)
+        return batch
 
 
 @dataclass(frozen=True)
@@ -73,7 +130,7 @@ class FileOrigins:
     indices: Array
 
     def source_info(self, sample: int) -> str:
-        return self.table.name(self.indices[sample])
+        return self.table.names[self.indices[sample]]
 
     def describe(self, sample: int) -> str:
         return self.table.path(self.indices[sample])

@@ -115,14 +115,18 @@ class Crew:
     number: int
     members: Sequence[tuple[_Worker, Share]]
 
+    def _serving(self, ticket: int) -> Sequence[tuple[_Worker, Share]]:
+        turns = self.members[0][1].turns
+        return self.members if turns == 1 else [self.members[ticket % turns]]
+
     def send(self, ticket: int, place: Place) -> None:
-        for member, _ in self.members:
+        for member, _ in self._serving(ticket):
             member.send(TASK.pack(self.number, ticket, *astuple(place)))
 
     def collect(self, ticket: int) -> list[Mailbox]:
-        for member, share in self.members:
+        for member, share in self._serving(ticket):
             member.wait_for(share.mailbox(ticket), ticket)
-        return [share.mailbox(ticket) for _, share in self.members]
+        return [share.mailbox(ticket) for _, share in self._serving(ticket)]
 
 
 def _obstacle(source: ExternalSource) -> str | None:
@@ -186,15 +190,18 @@ class WorkerPool:
         if obstacle:
             _warn(f"The parallel source at {node.site} runs in this process, because {obstacle}.")
             return False
+        turns = 1
         if source.gives_batches:
-            parts = {self._next_worker % self._options.count: range(1)}
-            self._next_worker += 1
+            if source.kind is Kind.INDEXED:
+                turns = min(self._options.count, source.batches_in_workers)
+            parts = {(self._next_worker + i) % self._options.count: range(1) for i in range(turns)}
+            self._next_worker += turns
         else:
             size, count = self._batch_size, min(self._options.count, self._batch_size)
             parts = {i: range(size * i // count, size * (i + 1) // count) for i in range(count)}
         for number, slots in parts.items():
-            mailboxes = [Mailbox() for _ in range(source.batches_in_workers)]
-            self._assigned[number][node.serial] = Share(callback, slots, mailboxes, pickled)
+            mailboxes = [Mailbox() for _ in range(-(-source.batches_in_workers // turns))]
+            self._assigned[number][node.serial] = Share(callback, slots, turns, mailboxes, pickled)
         return True
 
     def _pickle(self, callback: Callback) -> Any:

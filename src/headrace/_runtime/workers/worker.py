@@ -42,6 +42,8 @@ class Share:
     callback: Callback
     # Of each batch, for a per-sample callable.
     slots: range
+    # How many workers take turns at whole batches.
+    turns: int
     mailboxes: Sequence[Mailbox]
     # For a spawned worker: where the pickled source is, and what reads it.
     pickled: tuple[Mailbox, Callable[[bytes], Any]] | None = None
@@ -49,7 +51,7 @@ class Share:
     _ended_epoch: int | None = None
 
     def mailbox(self, ticket: int) -> Mailbox:
-        return self.mailboxes[ticket % len(self.mailboxes)]
+        return self.mailboxes[ticket // self.turns % len(self.mailboxes)]
 
     def serve(self, ticket: int, place: Place) -> None:
         if ticket <= self._last_ticket:  # sent again after a Ctrl-C

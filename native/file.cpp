@@ -1,0 +1,126 @@
+#include "file.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+namespace headrace {
+namespace {
+
+[[noreturn]] void fail(int code) {
+  const std::string message = std::generic_category().message(code);
+  if (code == EMFILE || code == ENFILE) throw OutOfFiles(message);
+  throw BadData(code == ENOENT ? "the file does not exist" : "the file cannot be read: " + message);
+}
+
+std::atomic<size_t> files_kept{0};
+
+size_t most_files_kept() {
+  rlimit limit;
+  // More would push the descriptors of other libraries past what select() can take.
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? lesser<rlim_t>(limit.rlim_cur / 4, 256) : 0;
+}
+
+}  // namespace
+
+i64 measure_file(const std::string& path) {
+  struct stat status;
+  if (stat(path.c_str(), &status) != 0) {
+    const int code = errno;
+    if (code == ENOENT && lstat(path.c_str(), &status) == 0) {
+      throw BadData("it is a link to nothing");
+    }
+    fail(code);
+  }
+  if (S_ISDIR(status.st_mode)) throw BadData("it is a folder, not a file");
+  if (!S_ISREG(status.st_mode)) throw BadData("it is not a regular file");
+  return status.st_size;
+}
+
+void deliver(char* target, const char* source, size_t size, [[maybe_unused]] bool for_gpu) {
+  if (size == 0) return;
+#ifdef __SSE2__
+  if (for_gpu) {
+    const size_t head = lesser<size_t>(size, -reinterpret_cast<uintptr_t>(target) % 64);
+    std::memcpy(target, source, head);
+    for (target += head, source += head, size -= head; size >= 16;
+         target += 16, source += 16, size -= 16) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(target),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(source)));
+    }
+    _mm_sfence();
+  }
+#endif
+  std::memcpy(target, source, size);
+}
+
+File::File(const std::string& path) : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+  if (descriptor_ < 0) fail(errno);
+}
+
+File::~File() { ::close(descriptor_); }
+
+Stamp File::stamp() const {
+  struct stat status;
+  if (fstat(descriptor_, &status) != 0) fail(errno);
+  return {status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
+
+void File::read(i64 offset, char* target, i64 size, bool for_gpu) const {
+  // The kernel fills memory that is not in the cache far more slowly than streaming stores do. So
+  // bytes that only the GPU will read pass through a small buffer.
+  constexpr i64 kPassage = 256 << 10;
+  thread_local std::vector<char> passage;
+  if (for_gpu) passage.resize(kPassage);
+  while (size > 0) {
+    const ssize_t count = for_gpu
+                              ? pread(descriptor_, passage.data(), lesser(size, kPassage), offset)
+                              : pread(descriptor_, target, size, offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail(errno);
+    if (count == 0) throw BadData("the file changed while it was being read");
+    if (for_gpu) deliver(target, passage.data(), count, true);
+    offset += count, target += count, size -= count;
+  }
+}
+
+std::shared_ptr<const File> OpenFiles::get(const std::string& path) {
+  {
+    std::lock_guard lock(mutex_);
+    if (const auto found = kept_.find(path); found != kept_.end()) return found->second;
+  }
+  static const size_t most = most_files_kept();
+  auto file = std::make_shared<const File>(path);
+  if (files_kept < most) {
+    std::lock_guard lock(mutex_);
+    files_kept += kept_.emplace(path, file).second;
+  }
+  return file;
+}
+
+void OpenFiles::close() {
+  std::lock_guard lock(mutex_);
+  files_kept -= kept_.size();
+  kept_.clear();
+}
+
+void Window::load(i64 offset, i64 count) {
+  if (offset < 0 || !holds(offset, count)) throw BadData("the data is cut off");
+  const i64 length = lesser(greater(count, chunk_), size_ - offset);
+  if (length > capacity_) buffer_.reset(new char[capacity_ = length]);
+  begin_ = end_ = 0;
+  fetch_(offset, buffer_.get(), length);
+  data_ = buffer_.get(), begin_ = offset, end_ = offset + length;
+}
+
+}  // namespace headrace

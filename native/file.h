@@ -1,0 +1,99 @@
+// Open files, and reading parts of them.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "kernels/common.cuh"
+
+namespace headrace {
+
+// A sample's or an archive's own fault. The message says what it is.
+struct BadData : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+// The process may open no more files, which is no sample's fault.
+struct OutOfFiles : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+struct Stamp {
+  i64 size, modified;
+};
+
+// The length of a regular file.
+i64 measure_file(const std::string& path);
+
+// Copies. With `for_gpu`, the target is not drawn into the cache.
+void deliver(char* target, const char* source, size_t size, bool for_gpu);
+
+class File {
+ public:
+  explicit File(const std::string& path);
+  ~File();
+  File(const File&) = delete;
+
+  Stamp stamp() const;
+  void read(i64 offset, char* target, i64 size, bool for_gpu = false) const;
+
+ private:
+  int descriptor_;
+};
+
+// Keeps archives open, as long as all pipelines together hold few of the process's descriptors.
+// Samples come from the archives in random order, so evicting one for another would gain nothing.
+class OpenFiles {
+ public:
+  ~OpenFiles() { close(); }
+  std::shared_ptr<const File> get(const std::string& path);
+  void close();
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<std::string, std::shared_ptr<const File>> kept_;
+};
+
+// Lets a parser step through bytes that are fetched a chunk at a time, so that what it skips is
+// never read.
+class Window {
+ public:
+  using Fetch = std::function<void(i64 offset, char* target, i64 size)>;
+
+  Window(Fetch fetch, i64 size, i64 chunk) : fetch_(std::move(fetch)), size_(size), chunk_(chunk) {}
+  Window(const char* data, i64 size) : size_(size), data_(data), end_(size) {}
+
+  i64 size() const { return size_; }
+  bool holds(i64 offset, u64 count) const {
+    return offset <= size_ && count <= u64(size_ - offset);
+  }
+
+  // The pointer holds until the next call.
+  const char* at(i64 offset, i64 count) {
+    if (offset < begin_ || count > end_ - offset) load(offset, count);
+    return data_ + (offset - begin_);
+  }
+
+  template <class T>
+  T get(i64 offset) {
+    T value;
+    __builtin_memcpy(&value, at(offset, sizeof(T)), sizeof(T));
+    return value;
+  }
+
+ private:
+  void load(i64 offset, i64 count);
+
+  Fetch fetch_;
+  i64 size_, chunk_ = 0;
+  const char* data_ = nullptr;
+  i64 begin_ = 0, end_ = 0, capacity_ = 0;
+  std::unique_ptr<char[]> buffer_;
+};
+
+}  // namespace headrace

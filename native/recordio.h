@@ -1,0 +1,13 @@
+// MXNet's RecordIO files, whose records are a header, labels and an encoded image.
+#pragma once
+
+#include "files.h"
+
+namespace headrace {
+
+Listing scan_recordio(Window& archive, i64 start);
+
+// Gives the images and their float32 labels. `counts` gets [output, sample] numbers of elements.
+ReadBatch read_recordio(Lane& lane, Memory memory, const Extents& extents, i64* counts);
+
+}  // namespace headrace

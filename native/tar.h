@@ -1,0 +1,39 @@
+// Tar archives, and WebDataset's way of naming their members.
+#pragma once
+
+#include "files.h"
+
+namespace headrace {
+
+constexpr i64 kTarBlock = 512;
+
+// In the place of an offset, for a member whose bytes are not there in one piece.
+constexpr i64 kTarLink = -1, kTarSparse = -2;
+
+struct TarLink {
+  size_t member;
+  bool is_symbolic;
+  std::string target;
+};
+
+// The files and links. An offset is that of the data.
+struct TarListing : Listing {
+  std::string names;
+  std::vector<i64> name_ends;
+  std::vector<TarLink> links;
+};
+
+TarListing scan_tar(Window& archive, i64 start);
+
+// Numbers the members' keys and extensions in the order of their first appearance. Hidden files
+// and those without an extension get -1. Gives the extensions.
+std::vector<std::string_view> split_names(Names names, size_t count, i32* keys, i32* extensions);
+
+// What `read_members` holds a member's header to. It is never 0.
+u32 header_check(std::string_view name);
+
+// Where checks[i] is not 0, the extent starts with the member's header, which must fit it.
+ReadBatch read_members(Lane& lane, Memory memory, const Extents& extents, const u32* checks,
+                       i64* sizes);
+
+}  // namespace headrace

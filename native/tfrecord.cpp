@@ -1,0 +1,242 @@
+#include "tfrecord.h"
+
+#include "crc32c.h"
+
+namespace headrace {
+namespace {
+
+constexpr i64 kHead = 12, kTail = 4;
+// Enough for the small features that lie before or after an image.
+constexpr i64 kSkeletonChunk = 2048;
+constexpr char kNotAnExample[] = "the record is not a tf.train.Example";
+
+u32 masked_checksum(const char* data, i64 size) {
+  const u32 sum = crc32c(data, size);
+  return (sum >> 15 | sum << 17) + 0xA282EAD8;
+}
+
+// Some writers leave both checksums 0.
+bool has_checksums(Window& bytes, i64 start) { return bytes.get<u32>(start + 8) != 0; }
+
+bool starts_record(Window& bytes, i64 start) {
+  if (!has_checksums(bytes, start)) return bytes.get<u64>(start) - 1 < u64(1) << 31;
+  return bytes.get<u32>(start + 8) == masked_checksum(bytes.at(start, 8), 8);
+}
+
+struct Range {
+  i64 begin = 0, end = 0;
+  i64 size() const { return end - begin; }
+};
+
+Range message_of(Window& record) {
+  if (record.size() < kHead + kTail || !starts_record(record, 0) ||
+      record.get<u64>(0) != u64(record.size() - kHead - kTail)) {
+    throw BadData(kNotAsIndexed);
+  }
+  return {kHead, record.size() - kTail};
+}
+
+u64 take_varint(Window& bytes, Range& rest) {
+  u64 value = 0;
+  for (int shift = 0; shift < 64 && rest.begin < rest.end; shift += 7) {
+    const u8 byte = bytes.get<u8>(rest.begin++);
+    value |= u64(byte & 127) << shift;
+    if (byte < 128) return value;
+  }
+  throw BadData(kNotAnExample);
+}
+
+// Calls visit(number, range) for each field of a Protocol Buffers message. A number that is not
+// packed looks like a packed list of one.
+template <class Visit>
+void for_each_field(Window& bytes, Range rest, Visit visit) {
+  while (rest.begin < rest.end) {
+    const u64 tag = take_varint(bytes, rest);
+    u64 length;
+    switch (tag & 7) {
+      case 0: {
+        Range after = rest;
+        take_varint(bytes, after);
+        length = after.begin - rest.begin;
+        break;
+      }
+      case 1:
+        length = 8;
+        break;
+      case 2:
+        length = take_varint(bytes, rest);
+        break;
+      case 5:
+        length = 4;
+        break;
+      default:
+        throw BadData(kNotAnExample);
+    }
+    if (length > u64(rest.size())) throw BadData(kNotAnExample);
+    const Range field{rest.begin, rest.begin + i64(length)};
+    visit(tag >> 3, field);
+    rest.begin = field.end;
+  }
+}
+
+template <class Visit>
+void for_each_first_field(Window& bytes, Range message, Visit visit) {
+  for_each_field(bytes, message, [&](u64 number, Range field) {
+    if (number == 1) visit(field);
+  });
+}
+
+struct Values {
+  FeatureKind kind = FeatureKind::kNone;
+  Range list;
+};
+
+template <class Visit>
+void for_each_feature(Window& record, Visit visit) {
+  std::string name;
+  for_each_first_field(record, message_of(record), [&](Range features) {
+    for_each_first_field(record, features, [&](Range entry) {
+      Values values;
+      name.clear();
+      for_each_field(record, entry, [&](u64 number, Range field) {
+        if (number == 1) name.assign(record.at(field.begin, field.size()), field.size());
+        if (number != 2) return;
+        for_each_field(record, field, [&](u64 kind, Range list) {
+          if (kind >= 1 && kind <= 3) values = {FeatureKind(kind), list};
+        });
+      });
+      visit(name, values);
+    });
+  });
+}
+
+std::vector<Values> find_features(Window& record, const std::vector<WantedFeature>& features) {
+  std::vector<Values> found(features.size());
+  for_each_feature(record, [&](const std::string& name, Values values) {
+    for (size_t f = 0; f < features.size(); ++f) {
+      if (features[f].name == name) found[f] = values;
+    }
+  });
+  return found;
+}
+
+i64 item_size(FeatureKind kind) {
+  return kind == FeatureKind::kBytes ? 1 : kind == FeatureKind::kFloat ? 4 : 8;
+}
+
+// Calls emit(source, size) for the feature's bytes in order. `source` gives their address, so that
+// counting does not have to read them.
+template <class Emit>
+void emit_values(Window& record, const WantedFeature& feature, Values values, Emit emit) {
+  bool any = false;
+  for_each_first_field(record, values.list, [&](Range field) {
+    if (values.kind != feature.kind) {
+      constexpr const char* kNames[] = {"", "string", "float32", "int64"};
+      throw BadData("its feature '" + feature.name + "' is " + kNames[int(values.kind)] + ", not " +
+                    kNames[int(feature.kind)]);
+    }
+    if (feature.kind == FeatureKind::kInt64) {
+      for (; field.size() > 0; any = true) {
+        const u64 number = take_varint(record, field);
+        emit([&] { return reinterpret_cast<const char*>(&number); }, sizeof(number));
+      }
+      return;
+    }
+    const bool is_string = feature.kind == FeatureKind::kBytes;
+    if (field.size() % item_size(feature.kind)) throw BadData(kNotAnExample);
+    if (is_string && any) return;  // as in DALI, the first string counts
+    emit([&] { return record.at(field.begin, field.size()); }, field.size());
+    any |= is_string || field.size() > 0;
+  });
+  if (any) return;
+  if (!feature.fallback) throw BadData("it has no feature '" + feature.name + "'");
+  emit([&] { return feature.fallback->data(); }, feature.fallback->size());
+}
+
+}  // namespace
+
+Listing scan_tfrecord(Window& archive, i64 position) {
+  Listing listing;
+  while (position < archive.size() && listing.problem.empty()) {
+    const bool has_head = archive.holds(position, kHead + kTail);
+    if (has_head && !starts_record(archive, position)) {
+      listing.problem = "the file is damaged: no record starts at byte " + std::to_string(position);
+    } else if (!has_head || !archive.holds(position + kHead + kTail, archive.get<u64>(position))) {
+      listing.problem = "the file is cut off inside the record at byte " + std::to_string(position);
+    } else {
+      listing.add(position, kHead + archive.get<i64>(position) + kTail);
+      position += listing.sizes.back();
+    }
+  }
+  return listing;
+}
+
+ReadBatch read_examples(Lane& lane, const Extents& extents,
+                        const std::vector<WantedFeature>& features,
+                        const std::vector<Memory>& memories, i64* counts) {
+  const size_t samples = extents.count;
+  std::fill_n(counts, features.size() * samples, 0);
+  SamplePasses passes(lane, samples);
+  std::vector<std::string> skeleton_problems(samples);
+  // Outputs are packed, so their sizes must be known first. That takes only a record's skeleton.
+  passes.run([&](size_t i) {
+    const OpenExtent extent(lane, extents, i);
+    Window record = extent.window(kSkeletonChunk);
+    try {
+      const auto found = find_features(record, features);
+      for (size_t f = 0; f < features.size(); ++f) {
+        i64 bytes = 0;
+        emit_values(record, features[f], found[f], [&](auto, i64 size) { bytes += size; });
+        counts[f * samples + i] = bytes / item_size(features[f].kind);
+      }
+    } catch (const BadData& problem) {
+      skeleton_problems[i] = problem.what();  // the checksum may give a better reason
+    }
+  });
+  ReadBatch batch;
+  for (size_t f = 0; f < features.size(); ++f) {
+    batch.outputs.emplace_back(lane, memories.at(f), counts + f * samples, samples,
+                               item_size(features[f].kind));
+  }
+  passes.run([&](size_t i) {
+    const OpenExtent extent(lane, extents, i);
+    constexpr i64 kLargestKept = 4 << 20;
+    thread_local const std::unique_ptr<char[]> kept(new char[kLargestKept]);
+    const std::unique_ptr<char[]> large(extent.size() > kLargestKept ? new char[extent.size()]
+                                                                     : nullptr);
+    char* bytes = large ? large.get() : kept.get();
+    extent.read(0, bytes, extent.size());
+    extent.check_unchanged();
+    Window record(bytes, extent.size());
+    const Range message = message_of(record);
+    if (has_checksums(record, 0) &&
+        record.get<u32>(message.end) != masked_checksum(bytes + message.begin, message.size())) {
+      throw BadData("the record is damaged: it does not match its checksum");
+    }
+    const auto found = find_features(record, features);
+    if (!skeleton_problems[i].empty()) throw BadData(skeleton_problems[i]);
+    for (size_t f = 0; f < features.size(); ++f) {
+      const Output& output = batch.outputs[f];
+      char* target = output.sample(i);
+      emit_values(record, features[f], found[f], [&](auto source, i64 size) {
+        if (size > output.sample(i + 1) - target) throw BadData(kNotAnExample);
+        deliver(target, source(), size, output.for_gpu && size >= kSkeletonChunk);
+        target += size;
+      });
+    }
+  });
+  batch.failures = passes.failures();
+  return batch;
+}
+
+std::vector<std::pair<std::string, i64>> list_features(const char* bytes, i64 size) {
+  std::vector<std::pair<std::string, i64>> features;
+  Window record(bytes, size);
+  for_each_feature(record, [&](const std::string& name, Values values) {
+    i64& count = features.emplace_back(name, 0).second;
+    for_each_first_field(record, values.list, [&](Range) { ++count; });
+  });
+  return features;
+}
+
+}  // namespace headrace

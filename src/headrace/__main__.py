@@ -1,0 +1,3 @@
+from headrace._cli import main
+
+main(prog_name="headrace")

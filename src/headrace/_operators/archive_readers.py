@@ -1,0 +1,209 @@
+"""Readers of archives: what they share, and the two whose samples are records."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from headrace import _native
+from headrace._batch import Array, Batch, Workspace
+from headrace._enums import DALIDataType
+from headrace._graph import values
+from headrace._graph.arguments import Hint, Maybe, Required
+from headrace._graph.operator import operator
+from headrace._operators.readers import Contents, Reader, spread
+from headrace._storage import access, features
+from headrace._storage.archives import ADVICE, Archives
+from headrace._storage.containers import Container
+from headrace._storage.features import Feature
+from headrace._storage.file_table import raise_for
+from headrace._storage.indexing import Archive, open_archives
+from headrace._storage.records import RecordIo, TfRecord
+from headrace.errors import ArgumentError, SampleError, _suggest, _warn
+
+PATTERNS = "Each may be a URL, and have wildcards or braces, as in `train-{000..127}`."
+
+
+def some_paths(value: Any) -> list[str]:
+    if not (paths := values.list_of(values.path)(value)):
+        raise values.WrongValue("at least one path")
+    return paths
+
+
+class ArchiveReader(Reader):
+    container: Container
+
+    def open(self, paths: Sequence[str], index_paths: Sequence[str] | None) -> list[Archive]:
+        archives = open_archives(self.container, paths, index_paths)
+        for archive in archives:
+            if problem := archive.listing.problem:
+                self.setup.report_damage(SampleError._in_file(archive.path, problem, ADVICE))
+        self.archives = Archives(self.container, archives)
+        return archives
+
+    def count(self, counts: Sequence[int], *listing: Array) -> Contents:
+        """Takes each archive's number of samples."""
+        self._ends = np.cumsum(counts)
+        if not self._ends[-1]:
+            others = f" and the other {len(counts) - 1:,}" * (len(counts) > 1)
+            raise ArgumentError(f"No samples were found in {self.archives[0].path}{others}.")
+        size, is_remote = int(self._ends[-1]), self.archives.is_remote
+        return Contents(size, is_remote, lambda: listing, archive_sizes=np.array(counts))
+
+    def archives_of(self, indices: Array) -> Array:
+        return self._ends.searchsorted(indices, "right")
+
+
+@dataclass(frozen=True)
+class _RecordOrigins:
+    archives: Archives
+    extents: Array
+
+    def source_info(self, sample: int) -> str:
+        archive, offset = self.extents[sample, :2]
+        return f"{self.archives[archive].name} at index {offset}"
+
+    def describe(self, sample: int) -> str:
+        archive, offset = self.extents[sample, :2]
+        return f"{self.archives[archive].path} (the record at byte {offset})"
+
+
+class _RecordReader(ArchiveReader):
+    path = Required(some_paths, f"The files. {PATTERNS}")
+    index_path = Maybe(values.list_of(values.path), "Their index files, which are optional.")
+
+    def find_samples(self) -> Contents:
+        listings = [archive.listing for archive in self.open(self.path, self.index_path)]
+        self._offsets = np.concatenate([listing.offsets for listing in listings])
+        self._sizes = np.concatenate([listing.sizes for listing in listings])
+        return self.count(list(map(len, listings)), self._offsets, self._sizes)
+
+    def read_records(
+        self,
+        workspace: Workspace,
+        indices: Array,
+        reader: Any,
+        arguments: Sequence[Any],
+        dtypes: Sequence[DALIDataType],
+    ) -> list[Batch]:
+        extents = np.zeros((len(indices), 4), np.int64)
+        extents[:, 0] = self.archives_of(indices)
+        extents[:, 1], extents[:, 2] = self._offsets[indices], self._sizes[indices]
+        origins = _RecordOrigins(self.archives, extents)
+        _downloads = self.archives.fetch(workspace, extents, origins)
+        return self.archives.read(workspace, reader, arguments, extents, dtypes, origins)
+
+
+@operator("readers.mxnet")
+class MxNet(_RecordReader):
+    """Reads MXNet's RecordIO files, and gives the encoded images and their float32 labels.
+
+    `index_path` has an index for each file, or one whose offsets run through all of them.
+    """
+
+    container = RecordIo()
+
+    def output_count(self) -> int:
+        return 2
+
+    def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
+        dtypes = DALIDataType.UINT8, DALIDataType.FLOAT
+        memory = workspace.memory_for(0)
+        return self.read_records(workspace, indices, _native.read_recordio, [memory], dtypes)
+
+
+def _feature(value: Any) -> Feature:
+    if isinstance(value, Mapping) and value.keys() == Feature.__dataclass_fields__.keys():
+        return Feature(**value)  # from a serialized pipeline
+    if not isinstance(value, Feature):
+        raise values.Mismatch("a dict from names to tfrecord.FixedLenFeature or VarLenFeature")
+    return value
+
+
+def _features(value: Any) -> dict[str, Feature]:
+    if not isinstance(value, Mapping) or not value:
+        raise values.Mismatch("a dict that names at least one feature")
+    return {values.text(name): _feature(feature) for name, feature in value.items()}
+
+
+@operator("readers.tfrecord")
+class TfRecordReader(_RecordReader):
+    """Reads TFRecord files of tf.train.Example messages, and gives a dict of their features.
+
+    Every record is held to its checksum.
+    """
+
+    container = TfRecord()
+
+    features = Required(_features, "The features to take, described by `headrace.tfrecord`.")
+    use_o_direct = Hint()
+
+    def output_count(self) -> int:
+        return len(self.features)
+
+    def output_names(self) -> Sequence[str]:
+        return list(self.features)
+
+    def find_samples(self) -> Contents:
+        contents = super().find_samples()
+        self._wanted = _native.Features(
+            [
+                (os.fsencode(name), features.FIELD_NUMBERS[feature.type], feature._fallback())
+                for name, feature in self.features.items()
+            ]
+        )
+        self._warn_of_surprises(
+            access.map_concurrently(self._features_of, spread(contents.size, 8), 8)
+        )
+        return contents
+
+    def _features_of(self, index: int) -> dict[str, int]:
+        archive = self.archives[self.archives_of(np.array(index)).item()]
+        offset, size = int(self._offsets[index]), int(self._sizes[index])
+        try:
+            record = access.read_range(archive.path, archive.stamp, offset, size)
+            return _native.list_features(record)
+        except (OSError, _native.BadData):  # it is reported when its turn comes
+            return {}
+
+    def _warn_of_surprises(self, records: Sequence[Mapping[str, int]]) -> None:
+        """Defaults would hide a misspelt name."""
+        present = sorted({name for record in records for name in record})
+        for name, feature in self.features.items() if present else ():
+            if name not in present:
+                _warn(
+                    f"None of {len(records)} records that were looked at has the feature {name!r}. "
+                    f"They have {present}. {_suggest(name, present) or ''}".strip()
+                )
+            elif feature.type == features.STRING and any(r.get(name, 0) > 1 for r in records):
+                _warn(f"Records have several strings in {name!r}, and only the first is read.")
+
+    def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
+        dtypes = [features.DATA_TYPES[feature.type] for feature in self.features.values()]
+        arguments = self._wanted, list(map(workspace.memory_for, range(len(dtypes))))
+        batches = self.read_records(workspace, indices, _native.read_examples, arguments, dtypes)
+        return [_shaped(b, *entry) for b, entry in zip(batches, self.features.items(), strict=True)]
+
+
+def _shaped(batch: Batch, name: str, feature: Feature) -> Batch:
+    if feature.type == features.STRING:
+        return batch
+    counts = batch.shapes[:, 0]
+    shape = feature.shape if feature.is_fixed else (-1, *feature.shape)
+    misfits = counts != feature._count if feature.is_fixed else counts % feature._count
+    if misfits.any():
+        assert batch.origins is not None
+        raise_for(
+            [
+                (i, f"its feature {name!r} has {counts[i]} values, which do not make {shape}")
+                for i in np.flatnonzero(misfits).tolist()
+            ],
+            batch.origins,
+            "Correct the feature's shape. For one whose length varies, use VarLenFeature.",
+        )
+    shapes = np.array([shape], np.int64).repeat(len(batch), axis=0)
+    if not feature.is_fixed:
+        shapes[:, 0] = counts // feature._count
+    return replace(batch, shapes=shapes)

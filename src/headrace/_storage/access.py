@@ -1,0 +1,160 @@
+"""Files by path or URL, for the work that is done when a pipeline is built."""
+
+import contextlib
+import errno
+import fnmatch
+import glob
+import io
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from headrace._disk import replace_file
+from headrace._storage import paths
+from headrace._storage.remote import Client, Stamp
+from headrace._threads import Threads, stopping_event
+from headrace.errors import ArgumentError
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+_WILDCARD = re.compile(r"[*?[]")
+
+
+@contextlib.contextmanager
+def reporting(what: str, path: str, verb: str = "read") -> Iterator[None]:
+    """Turns an OSError into an error that names the file. `what` is a noun for it."""
+    try:
+        yield
+    except OSError as error:
+        where = path if paths.is_url(path) else os.path.abspath(path)
+        raise ArgumentError(f"The {what} {where} cannot be {verb}: {error.strerror}.") from None
+
+
+def client() -> Client:
+    return Client(stopping_event())
+
+
+def stamp(path: str) -> Stamp:
+    if paths.is_url(path):
+        return client().stamp(path)
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file"
+        raise OSError(errno.EINVAL, f"It is {kind}")
+    # Copying tools restore the time of modification, but cannot set that of the last change.
+    return Stamp(status.st_size, status.st_mtime_ns, str(status.st_ctime_ns))
+
+
+def exists(path: str) -> bool:
+    return size_or_none(path) is not None if paths.is_url(path) else os.path.lexists(path)
+
+
+def read_range(path: str, known: Stamp, offset: int, size: int) -> bytes:
+    """Gives fewer bytes at the file's end."""
+    size = max(min(size, known.size - offset), 0)
+    if paths.is_url(path):
+        return bytes(client().read_range(path, known, offset, size))
+    with open(path, "rb", buffering=0) as file:
+        return os.pread(file.fileno(), size, offset)
+
+
+class _Download(io.RawIOBase):
+    def __init__(self, url: str) -> None:
+        self._rest = client().read(url)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def open_binary(path: str) -> io.BufferedReader:
+    """For reading from start to end."""
+    path = paths.absolute(path)
+    return io.BufferedReader(_Download(path) if paths.is_url(path) else io.FileIO(path))
+
+
+def read_bytes(path: str, what: str) -> bytes:
+    with reporting(what, path), open_binary(path) as file:
+        return file.read()
+
+
+def write_atomically(path: str, data: bytes, what: str) -> None:
+    with reporting(what, path, "written"):
+        path = paths.absolute(path)
+        client().write(path, data) if paths.is_url(path) else replace_file(path, data)
+
+
+def size_or_none(path: str) -> int | None:
+    with contextlib.suppress(OSError):
+        return stamp(path).size
+    return None
+
+
+def list_folder(folder: str) -> tuple[list[str], list[str]]:
+    """The subfolders and the files, in byte order."""
+    folders: list[str] = []
+    files: list[str] = []
+    with reporting("folder", folder, "listed"):
+        if paths.is_url(folder):
+            folders, files = client().list(folder)
+        else:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    (folders if entry.is_dir() else files).append(entry.name)
+    files = [name for name in files if not name.startswith("._")]  # macOS keeps metadata in these
+    return sorted(folders, key=os.fsencode), sorted(files, key=os.fsencode)
+
+
+def map_concurrently(work: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_R]:
+    """For work that waits on storage. The first failure, in the items' order, ends the rest."""
+    if len(items) == 1:
+        return [work(items[0])]
+    pool = Threads(threads, "storage")
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.stopping.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def _glob_url(folder: str, parts: Sequence[str]) -> Iterator[str]:
+    part, *rest = parts
+    if rest and not _WILDCARD.search(part):
+        yield from _glob_url(f"{folder}/{part}", rest)
+        return
+    folders, files = list_folder(folder)
+    if part == "**":
+        yield from _glob_url(folder, rest or ["*"])
+        rest = list(parts)
+    for name in fnmatch.filter(folders if rest else files, part):
+        if part.startswith(".") or not name.startswith("."):
+            yield from _glob_url(f"{folder}/{name}", rest) if rest else [f"{folder}/{name}"]
+
+
+def _glob(pattern: str, what: str) -> list[str]:
+    if paths.is_web(pattern) or not _WILDCARD.search(pattern) or os.path.lexists(pattern):
+        return [pattern]
+    if paths.is_url(pattern):
+        scheme, _, bucket, key = f"{pattern}/".split("/", 3)
+        found = list(_glob_url(f"{scheme}//{bucket}", key.rstrip("/").split("/")))
+    else:
+        found = [path for path in glob.glob(pattern, recursive=True) if not os.path.isdir(path)]
+    if not found:
+        raise ArgumentError(f"No {what} matches {paths.absolute(pattern)}.")
+    return sorted(found, key=os.fsencode)
+
+
+def expand(patterns: Sequence[str], what: str) -> list[str]:
+    """Expands braces and wildcards, unless a file has that very name."""
+    return [
+        path
+        for pattern in map(paths.mended, patterns)
+        for choice in ([pattern] if os.path.lexists(pattern) else paths.expand_braces(pattern))
+        for path in _glob(choice, what)
+    ]

@@ -1,0 +1,47 @@
+"""Listings that were found by walking an archive, kept for the next start."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+
+from headrace._disk import cache_folder, load_cached, store_cached
+from headrace._storage.containers import Container, Listing
+from headrace._storage.names import Names
+from headrace._storage.remote import Stamp
+from headrace.errors import _warn
+
+# An entry is a line of JSON, three little-endian int64 arrays, and the names' text.
+_VERSION = 1
+_NUMBER = np.dtype("<i8")
+
+
+def _place(container: Container, path: str) -> Path:
+    name = hashlib.sha256(json.dumps([container.name, path]).encode()).hexdigest()[:32]
+    return cache_folder() / "indexes" / f"v{_VERSION}" / name
+
+
+def load(container: Container, path: str, stamp: Stamp) -> Listing | None:
+    if (entry := load_cached(_place(container, path))) is None:
+        return None
+    line, _, data = entry.partition(b"\n")
+    header = json.loads(line)
+    if header["stamp"] != list(stamp):
+        return None
+    count = header["entries"]
+    numbers = np.frombuffer(data, _NUMBER, 2 * count + header["names"]).copy()
+    names = Names(data[numbers.nbytes :], numbers[2 * count :])
+    return Listing(numbers[:count], numbers[count : 2 * count], names)
+
+
+def store(container: Container, path: str, stamp: Stamp, listing: Listing) -> None:
+    names = listing.names
+    header = {"version": _VERSION, "stamp": stamp, "entries": len(listing), "names": len(names)}
+    numbers = np.concatenate([listing.offsets, listing.sizes, names.ends], dtype=_NUMBER)
+    entry = b"".join([json.dumps(header).encode(), b"\n", numbers.data, names.text])
+    if not store_cached(_place(container, path), entry):
+        _warn(
+            f"The cache in {cache_folder()} cannot be written, so archives are indexed at every "
+            "start. Set HEADRACE_CACHE_DIR to a folder that can."
+        )
