@@ -1,0 +1,139 @@
+"""Reading COCO data sets."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import ClassVar
+
+import numpy as np
+
+from headrace import _native
+from headrace._batch import Array, Batch, Origins, Workspace
+from headrace._enums import DALIDataType
+from headrace._graph import values
+from headrace._graph.arguments import Maybe, Option
+from headrace._graph.operator import operator
+from headrace._operators.readers import Contents, Reader
+from headrace._storage.coco import preprocessed
+from headrace._storage.coco.annotations import Annotations, Wanted
+from headrace._storage.file_table import FileOrigins, FileTable, Ragged, raise_for
+from headrace.errors import ArgumentError
+
+# What these did is part of the preprocessed files.
+_FIXED_BY_SAVING = ("images", "skip_empty", "size_threshold", "ltrb", "ratio")
+
+
+@operator("readers.coco")
+class Coco(Reader):
+    """Reads images and their annotations in COCO's format, in the order of the images' ids.
+
+    The outputs are the files' bytes, the boxes and the labels; then the polygons and the vertices,
+    or the pixelwise masks; then the image ids.
+    """
+
+    renamed_arguments: ClassVar = {
+        "dump_meta_files": "save_preprocessed_annotations",
+        "dump_meta_files_path": "save_preprocessed_annotations_dir",
+        "meta_files_path": "preprocessed_annotations",
+        "save_img_ids": "image_ids",
+    }
+
+    file_root = Maybe(values.path, "The folder that the images' names start from.")
+    annotations_file = Option(values.path, "", "The JSON file.")
+    images = Maybe(values.list_of(values.path), "The names of the images to read, in this order.")
+    ltrb = Option(
+        values.boolean, False, "Gives boxes as (left, top, right, bottom), not (x, y, w, h)."
+    )
+    ratio = Option(values.boolean, False, "Gives coordinates as fractions of the image's size.")
+    size_threshold = Option(
+        values.real, 0.1, "Leaves out objects whose width or height in pixels is below this."
+    )
+    include_iscrowd = Option(values.boolean, True, "Keeps the objects that are marked as crowds.")
+    skip_empty = Option(values.boolean, False, "Leaves out images that have no object.")
+    avoid_class_remapping = Option(
+        values.boolean, False, "Gives category ids as labels, not their places in the file from 1."
+    )
+    polygon_masks = Option(
+        values.boolean,
+        False,
+        "Also gives the polygons, as (object, first vertex, end vertex), and the vertices.",
+    )
+    masks = Option(
+        values.boolean, False, "The old form of `polygon_masks`: ranges count coordinates."
+    )
+    pixelwise_masks = Option(values.boolean, False, "Also gives each pixel's label, or 0.")
+    image_ids = Option(values.boolean, False, "Also gives each image's id.")
+    preprocessed_annotations = Option(
+        values.path, "", "A folder of saved annotations, in place of `annotations_file`."
+    )
+    save_preprocessed_annotations = Option(
+        values.boolean, False, "Saves the annotations in a form that loads quickly."
+    )
+    save_preprocessed_annotations_dir = Option(values.path, "", "The folder to save them in.")
+
+    def check(self) -> None:
+        super().check()
+        if self.file_root is None:
+            raise ArgumentError("`file_root` is missing.", "Pass the folder that holds the images.")
+        if bool(self.annotations_file) == bool(self.preprocessed_annotations):
+            raise ArgumentError("Give either `annotations_file` or `preprocessed_annotations`.")
+        if self.polygon_masks + self.masks + self.pixelwise_masks > 1:
+            raise ArgumentError("Only one of polygon_masks, pixelwise_masks and masks can be set.")
+        if self.save_preprocessed_annotations and not self.save_preprocessed_annotations_dir:
+            raise ArgumentError("`save_preprocessed_annotations_dir` is missing.")
+        if self.images == []:
+            raise ArgumentError("`images` is empty.")
+        if self.preprocessed_annotations and (fixed := self.given(*_FIXED_BY_SAVING)):
+            raise ArgumentError(
+                f"`{fixed[0]}` cannot change preprocessed annotations.",
+                "Pass it when they are saved, and leave it out here.",
+            )
+
+    def output_count(self) -> int:
+        return 3 + 2 * (self.polygon_masks or self.masks) + self.pixelwise_masks + self.image_ids
+
+    def _load(self) -> Annotations:
+        has_masks = self.polygon_masks or self.masks or self.pixelwise_masks
+        wanted = Wanted(self.image_ids, has_masks, self.pixelwise_masks)
+        if self.preprocessed_annotations:
+            return preprocessed.load(self.preprocessed_annotations, wanted)
+        from headrace._storage.coco import from_json  # only this needs the JSON library
+
+        choices = {field.name: getattr(self, field.name) for field in fields(from_json.Choices)}
+        return from_json.load(
+            self.annotations_file, self.file_root or "", wanted, from_json.Choices(**choices)
+        )
+
+    def find_samples(self) -> Contents:
+        found = self._load()
+        self._table = FileTable(self.file_root or "", found.names)
+        if self.save_preprocessed_annotations:
+            preprocessed.save(self.save_preprocessed_annotations_dir, found)
+        tables = [found.boxes, found.labels, *(found.polygons or ()), *(found.run_masks or ())]
+        if self.masks:
+            tables[2] = tables[2]._replace(rows=tables[2].rows * np.array([1, 2, 2], np.int32))
+        self._tables = [Ragged(*table) for table in tables]
+        self._ids = [] if found.ids is None else [Ragged(found.ids)]
+        self._sizes, self._is_relative = found.sizes, found.is_relative
+        return Contents.of_files(self._table, *found.arrays())
+
+    def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
+        files, origins = self._table.read(workspace, indices), FileOrigins(self._table, indices)
+        boxes, labels, *masks = (table.batch(indices, origins) for table in self._tables)
+        if self._sizes is not None:
+            masks = [self._draw(workspace, self._sizes[indices], origins, labels, *masks)]
+        return files, boxes, labels, *masks, *(ids.batch(indices, origins) for ids in self._ids)
+
+    def _draw(self, workspace: Workspace, sizes: Array, origins: Origins, *tables: Batch) -> Batch:
+        most = self.setup.max_image_pixels
+        too_large = [
+            (i, f"its mask would be {sizes[i, 1]}x{sizes[i, 0]}, over max_image_pixels={most:,}")
+            for i in np.flatnonzero(sizes.prod(axis=1) > most).tolist()
+        ]
+        raise_for(too_large, origins, "Correct its size in the annotations, or raise the limit.")
+        labels, polygons, vertices, encoded, runs = tables
+        shapes = np.column_stack([sizes, np.ones(len(sizes), np.int64)])
+        masks = workspace.allocate(shapes, DALIDataType.INT32, "HWC", origins)
+        addresses = (b.addresses for b in (masks, labels, vertices, runs, polygons, encoded))
+        jobs = np.column_stack([sizes, *addresses, polygons.shapes[:, 0], encoded.shapes[:, 0]])
+        _native.draw_masks(workspace.lane, jobs, self._is_relative)
+        return masks

@@ -1,0 +1,193 @@
+"""Reading and decoding NumPy's .npy files."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from headrace._batch import Array, Batch, Workspace
+from headrace._enums import DALIDataType
+from headrace._graph import values
+from headrace._graph.arguments import Hint, Maybe, Option, PerSampleList, require
+from headrace._graph.operator import Operator, Step, operator
+from headrace._operators.readers import Contents, Reader
+from headrace._operators.windows import round_half_away
+from headrace._storage.file_list import read_name_list
+from headrace._storage.file_table import FileOrigins, FileTable
+from headrace._storage.folders import list_classes
+from headrace._storage.names import Names
+from headrace._storage.npy import Arrays
+from headrace.errors import ArgumentError, ArgumentTypeError, Error
+
+_STARTS = ("roi_start", "rel_roi_start")
+_ENDS = ("roi_end", "rel_roi_end", "roi_shape", "rel_roi_shape")
+_FARTHEST = 2**48  # a double still holds fractions there
+_coordinate = values.bounded(-_FARTHEST, _FARTHEST)
+
+
+class _ListedOrigins(FileOrigins):
+    def source_info(self, sample: int) -> str:
+        name = super().source_info(sample)
+        return name if "/" in name else f"./{name}"
+
+
+@operator("readers.numpy")
+class NumpyReader(Reader):
+    """Reads .npy files, or a region of each.
+
+    The files come from `files`, from `file_list`, or from `file_root` and its subfolders.
+    """
+
+    devices = ("cpu", "gpu")
+
+    file_root = Maybe(values.path, "The folder to list, or the one that relative names start from.")
+    file_filter = Option(
+        values.text,
+        "*.npy",
+        "A glob pattern for the files to list. It tells upper case from lower.",
+    )
+    file_list = Maybe(
+        values.path, "A text file with a name on each line. Names start from its folder."
+    )
+    files = Maybe(values.list_of(values.path), "The files' names.")
+    roi_start = PerSampleList(int, None, "Where the region starts, in elements.", _coordinate)
+    rel_roi_start = PerSampleList(float, None, "Where it starts, as fractions of the shape.")
+    roi_end = PerSampleList(int, None, "Where it ends, in elements.", _coordinate)
+    rel_roi_end = PerSampleList(float, None, "Where it ends, as fractions of the shape.")
+    roi_shape = PerSampleList(int, None, "Its size, in elements.", _coordinate)
+    rel_roi_shape = PerSampleList(float, None, "Its size, as fractions of the shape.")
+    roi_axes = Maybe(
+        values.list_of(values.int32), "The axes that those arguments speak of. Without it, all."
+    )
+    out_of_bounds_policy = Option(
+        values.one_of("error", "pad", "trim_to_shape"),
+        "error",
+        'What becomes of a region that reaches outside: "error", "pad" or "trim_to_shape".',
+    )
+    fill_value = Option(values.real, 0.0, "The value to pad with.")
+
+    cache_header_information = Hint()
+    register_buffers = Hint()
+    use_o_direct = Hint()
+
+    def check(self) -> None:
+        super().check()
+        self.refuse_together(["files"], ["file_list"])
+        if not self.given("file_root", "file_list", "files"):
+            raise ArgumentError("No files are named.", "Pass file_root, file_list or files.")
+        if self.files == []:
+            raise ArgumentError("`files` is empty.")
+        for choices in (_STARTS, _ENDS):
+            self.refuse_together(*([name] for name in choices))
+
+    def find_samples(self) -> Contents:
+        root, self._origins = self.file_root or "", FileOrigins
+        if self.files is not None:
+            self._table = FileTable(root, Names.of(self.files))
+        elif self.file_list is not None:
+            self._table = read_name_list(self.file_list, self.file_root)
+        else:
+            self._table, _ = list_classes(
+                root, [self.file_filter], (), case_sensitive=True, always_loose_files=True
+            )
+            self._origins = _ListedOrigins
+        return Contents.of_files(self._table)
+
+    def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
+        origins = self._origins(self._table, indices)
+        try:
+            arrays = Arrays.in_files(workspace, origins)
+            starts, shapes = self._regions(arrays.shapes())
+            return [arrays.read(workspace, arrays.dtype(), starts, shapes, self.fill_value)]
+        except Error as error:
+            error._name_sources(origins.describe)
+            raise
+
+    def _axes(self, rank: int) -> list[int]:
+        axes = [axis + rank * (axis < 0) for axis in self.roi_axes or range(rank)]
+        if len(set(axes).intersection(range(rank))) != len(axes):
+            raise ArgumentError(
+                f"`roi_axes` must be different axes of a {rank}-D array, but is {self.roi_axes}.",
+                sample=0,
+            )
+        return axes
+
+    def _in_elements(self, name: str, extents: Array) -> Array:
+        numbers: Array = getattr(self, name)
+        if numbers.shape[1] not in (1, extents.shape[1]):
+            raise ArgumentError(
+                f"`{name}` has {numbers.shape[1]} values for {extents.shape[1]} axes.",
+                "Give one for each axis, or name the axes in `roi_axes`.",
+                sample=0,
+            )
+        require(np.abs(numbers) <= _FARTHEST, name, numbers, "finite, and within 2^48 of 0")
+        if name.endswith("shape"):
+            require(numbers >= 0, name, numbers, "at least 0")
+        if not name.startswith("rel"):
+            return numbers + np.zeros_like(extents)
+        # Ties fall as in DALI, which has double precision only for this pair of arguments.
+        if self.given("rel_roi_start", "rel_roi_shape")[1:]:
+            return numbers * extents
+        return (numbers * extents).astype(np.float32).astype(np.float64)
+
+    def _regions(self, shapes: Array) -> tuple[Array, Array]:
+        """Each region's start and shape."""
+        starts = np.zeros_like(shapes)
+        names = [name for name in self.given(*_STARTS, *_ENDS) if getattr(self, name).size]
+        if not names:
+            return starts, shapes
+        axes = self._axes(shapes.shape[1])
+        extents = shapes[:, axes].astype(np.float64)
+        begin, end = np.zeros_like(extents), extents
+        for name in names:
+            if name in _STARTS:
+                begin = self._in_elements(name, extents)
+            else:
+                end = self._in_elements(name, extents) + begin * name.endswith("shape")
+        ends = shapes.copy()
+        starts[:, axes], ends[:, axes] = (
+            round_half_away(bound.clip(-2 * _FARTHEST, 2 * _FARTHEST)) for bound in (begin, end)
+        )
+
+        def refuse(wrong: Array, problem: str, advice: str | None = None) -> None:
+            if wrong.any():
+                i = int(wrong.any(axis=1).argmax())
+                raise ArgumentError(
+                    f"The region from {starts[i].tolist()} to {ends[i].tolist()} {problem}. The "
+                    f"array's shape is {shapes[i].tolist()}.",
+                    advice,
+                    sample=i,
+                )
+
+        refuse(ends < starts, "ends before it starts")
+        if self.out_of_bounds_policy == "error":
+            advice = 'Pass out_of_bounds_policy="pad" or "trim_to_shape".'
+            refuse((starts < 0) | (ends > shapes), "reaches outside the array", advice)
+        elif self.out_of_bounds_policy == "trim_to_shape":
+            starts, ends = starts.clip(0, shapes), ends.clip(0, shapes)
+        return starts, ends - starts
+
+
+@operator("decoders.numpy")
+class NumpyDecoder(Operator):
+    """Gives the array that the bytes of an .npy file hold."""
+
+    devices = ("cpu",)
+    inputs = ("data",)
+
+    dtype = Maybe(
+        values.data_type(),
+        "The type to convert to, rounding and saturating. Without it, the file's.",
+    )
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        (files,) = inputs
+        if files.dtype is not DALIDataType.UINT8 or files.ndim != 1:
+            raise ArgumentTypeError(
+                f"Each input must be a file's bytes, as a 1-D uint8 tensor, but is {files.ndim}-D "
+                f"{files.dtype.name.lower()}.",
+                "The output of fn.readers.numpy needs no decoding.",
+            )
+        arrays = Arrays.in_memory(workspace, files, files.origins)
+        shapes = arrays.shapes()
+        dtype = arrays.dtype() if self.dtype is None else self.dtype
+        return [arrays.read(workspace, dtype, np.zeros_like(shapes), shapes)]

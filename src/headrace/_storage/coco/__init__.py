@@ -1,0 +1,1 @@
+"""COCO annotations: as JSON, as DALI's preprocessed files, and in memory."""
