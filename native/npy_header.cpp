@@ -39,6 +39,11 @@ class Literal {
     return content;
   }
 
+  bool has_ended() {
+    skip_spaces();
+    return rest_.empty();
+  }
+
   bool boolean() {
     if (take("True")) return true;
     expect("False");
@@ -159,7 +164,7 @@ NpyHeader parse_npy_header(Window& file) {
       Literal::fail();
     }
   });
-  if (!has_type || !has_order || !has_shape) Literal::fail();
+  if (!has_type || !has_order || !has_shape || !literal.has_ended()) Literal::fail();
   check_size(header, file.size());
   return header;
 }

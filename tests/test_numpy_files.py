@@ -123,6 +123,7 @@ BROKEN = {
     "gives an impossible": with_shape((10**30,)),
     "more than 64 axes": with_shape((1,) * 65),
     "damaged": with_header("{'descr': '<f4', 'shape': ()}"),
+    "header is damaged": npy(range(9))[:8] + b"\x7e" + npy(range(9))[9:-8] + b"\1" * 16,
     "version 4": b"\x93NUMPY\4" + npy([1])[7:],
 }
 

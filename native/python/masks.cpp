@@ -43,6 +43,9 @@ nb::tuple py_parse_polygons(nb::list segmentations, nb::callable parse) {
   // Room that stays unused costs nothing, and growing would hold the numbers twice.
   all.coordinates.reserve(length / 4);
   for (size_t object = 0; object < texts.size(); ++object) {
+    // The objects come in their images' order, which is not that of the file.
+    const std::string_view ahead = texts[lesser(object + 2, texts.size() - 1)];
+    for (size_t i = 0; i < ahead.size(); i += 64) __builtin_prefetch(ahead.data() + i);
     if (all.add_if_plain(object, texts[object])) continue;
     for (const auto& polygon : nb::cast<std::vector<std::vector<double>>>(parse(object))) {
       all.add(object, polygon);
