@@ -6,7 +6,7 @@ import os
 import queue
 import threading
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -71,6 +71,8 @@ class Executor:
         log: BadSampleLog,
         crews: Mapping[Node, Crew],
         start: Progress,
+        iter_setup: Callable[[], None] | None,
+        call_sources_ahead: bool,
     ) -> None:
         self._plan, self._gpu, self._batch_size = plan, gpu, batch_size
         self._log = log
@@ -78,10 +80,13 @@ class Executor:
         self._resources = _native.Resources(threads, gpu)
         self._codec_threads = Threads(threads, "codec")
         self._network_threads = Threads(CONNECTIONS, "network")
-        self.sources = Sources(plan, self._new_workspace, crews, start.sources)
+        self.sources = Sources(plan, self._new_workspace, crews, start.sources, iter_setup)
         # A source can see how far ahead it is called, so then the batch being asked for counts, as
         # it does in DALI. Otherwise `depth` batches are ahead of it on each device.
-        self._in_flight = depth if self.sources.pulled else 1 + depth * (2 if gpu else 1)
+        if self.sources.pulled:
+            self._in_flight = depth if call_sources_ahead else 1
+        else:
+            self._in_flight = 1 + depth * (2 if gpu else 1)
         remote = any(isinstance(o, Reader) and o.is_remote for o in plan.operators.values())
         if remote and not self.sources.pulled:
             self._in_flight += min(-(-_REMOTE_SAMPLES // batch_size), _MOST_REMOTE_BATCHES)
@@ -121,12 +126,12 @@ class Executor:
         with self._consumer:
             self._log.check()
             if not self._pending and not self.sources.ended:
-                for feed in self.sources.pushed:
+                for feed in self.sources.fed_from_outside:
                     feed.require_data()
                 self._schedule()
             self.wait()
             if not self._pending:
-                if self.sources.ended and self.sources.ended.source.cycle == "raise":
+                if self.sources.restarts_unasked:
                     self.sources.start_epoch()
                 raise StopIteration
             outcome = self._pending.popleft().future.result()
@@ -168,9 +173,13 @@ class Executor:
             while len(self._pending) < self._in_flight:
                 if self.sources.ended or self.sources.broken:
                     return
-                if not all(feed.has_new_data() for feed in self.sources.pushed):
+                if not all(feed.has_new_data() for feed in self.sources.fed_from_outside):
                     return
                 self._schedule()
+
+    def available(self, batches: int) -> int:
+        """How many of so many further batches the epoch has, as far as is known."""
+        return min(batches, len(self._pending)) if self.sources.ended else batches
 
     def reset(self) -> None:
         """Starts the sources' next epoch, if the consumer has had all of this one."""

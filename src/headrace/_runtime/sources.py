@@ -11,7 +11,7 @@ from headrace._runtime.callbacks import Place, SourceError
 from headrace._runtime.feeds import PullFeed, PushFeed
 from headrace._runtime.workers.feed import ParallelFeed
 from headrace._runtime.workers.pool import Crew
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, Error
 
 
 @dataclass
@@ -32,6 +32,16 @@ class SourcesState:
     ended: int | None = None
 
 
+class IterSetup:
+    """A pipeline's `iter_setup`. It has a place among the sources, and fills the pushed ones."""
+
+    def __init__(self, call: Callable[[], None], place: Place) -> None:
+        self.call, self.place = call, place
+
+    def start_epoch(self) -> None:
+        self.place = Place(self.place.epoch + 1)
+
+
 class Sources:
     def __init__(
         self,
@@ -39,9 +49,10 @@ class Sources:
         new_workspace: Callable[[], Workspace],
         crews: Mapping[Node, Crew],
         state: SourcesState,
+        iter_setup: Callable[[], None] | None,
     ) -> None:
         self.pushed: list[PushFeed] = []
-        self.pulled: list[PullFeed] = []
+        self.pulled: list[PullFeed | IterSetup] = []
         places = iter(state.places)
         for stage in plan.stages:
             if isinstance(source := plan.operators[node := stage.nodes[0]], ExternalSource):
@@ -52,15 +63,27 @@ class Sources:
                     self.pulled.append(ParallelFeed(*arguments, next(places, Place()), crews[node]))
                 else:
                     self.pulled.append(PullFeed(*arguments, next(places, Place())))
+        if iter_setup:
+            self.pulled.append(IterSetup(iter_setup, next(places, Place())))
+        self._feeds_itself = iter_setup is not None
         self.state = state
         self.ended = None if state.ended is None else self.pulled[state.ended]
         # Set once a source cannot go on.
         self.broken = False
         # After a Ctrl-C in a source, the draw goes on where it stopped.
         self._draw, self._feeds_drawn = Draw(), 0
-        self._ending: PullFeed | None = None
+        self._ending: PullFeed | IterSetup | None = None
 
-    def _settle(self, ended: PullFeed | None) -> None:
+    @property
+    def fed_from_outside(self) -> list[PushFeed]:
+        """The inputs that must have data before a draw."""
+        return [] if self._feeds_itself else self.pushed
+
+    @property
+    def restarts_unasked(self) -> bool:
+        return isinstance(self.ended, PullFeed) and self.ended.source.cycle == "raise"
+
+    def _settle(self, ended: PullFeed | IterSetup | None) -> None:
         places = tuple(feed.place for feed in self.pulled)
         self.state = SourcesState(places, self.pulled.index(ended) if ended else None)
         self.ended = ended
@@ -75,7 +98,10 @@ class Sources:
         draw = self._draw
         for feed in self.pulled[self._feeds_drawn :]:
             try:
-                draw.batches[feed.node] = feed.take()
+                if isinstance(feed, PullFeed):
+                    draw.batches[feed.node] = feed.take()
+                elif not self._ending:
+                    feed.call()
             except StopIteration:
                 self._ending = self._ending or feed
             except SourceError as failure:
@@ -88,7 +114,16 @@ class Sources:
         self._draw, self._feeds_drawn, self._ending = Draw(), 0, None
         if self.ended:
             return draw if draw.failures else None
-        draw.batches.update((feed.node, feed.take()) for feed in self.pushed)
+        for pushed in self.pushed:
+            # What a failed `iter_setup` did feed goes with its step, so that inputs stay aligned.
+            if draw.failures and not pushed.has_new_data():
+                continue
+            try:
+                pushed.require_data()
+            except Error as failure:
+                draw.failures.append(failure)
+            else:
+                draw.batches[pushed.node] = pushed.take()
         sizes = {len(batch): node for node, batches in draw.batches.items() for batch in batches}
         draw.size = max(sizes, default=None)
         if len(sizes) > 1:

@@ -1,0 +1,70 @@
+"""Messages for what DALI has and Headrace lacks. They are looked up only once a name is missed."""
+
+from headrace._dali import operators
+
+_MODULES = """
+    auto_aug auto_aug.augmentations auto_aug.auto_augment auto_aug.core auto_aug.rand_augment
+    auto_aug.trivial_augment backend backend_impl data_node experimental experimental.dynamic
+    experimental.torchvision external_source fn math ops pickling pipeline pipeline.experimental
+    plugin plugin.base_iterator plugin.jax plugin.jax.clu plugin.jax.fn plugin.numba plugin.paddle
+    plugin.pytorch plugin.pytorch.experimental plugin.pytorch.experimental.proxy plugin.pytorch.fn
+    plugin.pytorch.loader_evaluator plugin.tf plugin.triton plugin_manager reducers sysconfig
+    tensors tfrecord types
+"""
+MODULES = frozenset(_MODULES.split())
+
+_ATTRIBUTES = """
+    backend.CUDAStreamSynchronize backend.GetCUDACurrentDevice backend.GetCUDADeviceCount
+    backend.GetCudaVersion backend.GetSchema backend.LoadLibrary backend.OpSchema backend.OpSpec
+    backend.RegisteredCPUOps backend.RegisteredGPUOps backend.RegisteredMixedOps
+    backend.SetCUDACurrentDevice backend.TryGetSchema data_node.newaxis newaxis ops.Reload
+    ops.cpu_ops ops.gpu_ops ops.mixed_ops pipeline.WorkerPool pipeline.do_not_convert
+"""
+ATTRIBUTES = frozenset(_ATTRIBUTES.split())
+
+_FROM_PYTHON = "Read the data in Python, and bring it in with fn.external_source."
+_WRITE_IT = "Write the operator with fn.python_function."
+
+# By the name in messages; for an operator, by its name in `fn`.
+ALTERNATIVES = {
+    "Pipeline.executor_statistics": "Use Pipeline.stats().",
+    "Pipeline.external_source_shm_statistics": "The workers' shared memory sizes itself.",
+    "experimental.torchvision": "Use the operators in fn, or plugin.pytorch.image_loader.",
+    "external_source": "Use fn.external_source or ops.ExternalSource.",
+    "fn.experimental.readers.fits": _FROM_PYTHON,
+    "fn.readers.caffe": _FROM_PYTHON,
+    "fn.readers.caffe2": _FROM_PYTHON,
+    "fn.readers.sequence": _FROM_PYTHON,
+    "pipeline.WorkerPool": "Use fn.external_source(parallel=True).",
+    "pipeline_def(debug=True)": "To see a value, return it or print it in fn.python_function.",
+    "plugin.numba": _WRITE_IT,
+    "plugin.pytorch.experimental": "Use fn.external_source(parallel=True) with an iterator.",
+    "plugin.tf": "Pass the outputs of Pipeline.run() to tf.experimental.dlpack.from_dlpack.",
+    "plugin_manager": _WRITE_IT,
+}
+
+
+def lacks(name: str, alternative: str | None = None) -> str:
+    alternative = ALTERNATIVES.get(name, "") if alternative is None else alternative
+    return f"DALI has `{name}`; Headrace does not yet. {alternative}".strip()
+
+
+def explain_absence(full_name: str) -> str | None:
+    """For a name below `headrace.` that was not found. None if DALI has no such thing either."""
+    name = full_name.removeprefix("headrace.")
+    if name in MODULES or name in ATTRIBUTES:
+        return lacks(name)
+    namespace, _, rest = name.partition(".")
+    if namespace in ("fn", "ops"):
+        for operator in (*operators.NAMES, *operators.OLD_NAMES):
+            if rest == (operator if namespace == "fn" else operators.class_name(operator)):
+                present = operators.OLD_NAMES.get(operator, operator)
+                return lacks(name, ALTERNATIVES.get(f"fn.{present}", ""))
+    return None
+
+
+def missing_attribute(module: str, name: str) -> object:
+    """Raises, as a module's `__getattr__`."""
+    raise AttributeError(
+        explain_absence(f"{module}.{name}") or f"module {module!r} has no attribute {name!r}"
+    )

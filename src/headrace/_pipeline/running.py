@@ -1,0 +1,220 @@
+"""Building a pipeline, feeding it and taking its batches."""
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from headrace import _native, _rng
+from headrace._batch import Batch
+from headrace._enums import DALIDataType
+from headrace._graph.nodes import DataNode
+from headrace._pipeline.definition import Defined
+from headrace._plan.planner import Plan
+from headrace._runtime.bad_samples import Counters
+from headrace._runtime.build import build_plan
+from headrace._runtime.checkpoint import Progress, warn_of_unsaved_sources
+from headrace._runtime.evaluate import NATIVE_FAILURES, translate
+from headrace._runtime.executor import Executor
+from headrace._runtime.feeds import PushFeed
+from headrace._runtime.workers.pool import WorkerPool
+from headrace.errors import ArgumentError, Error
+from headrace.tensors import TensorListCPU, TensorListGPU
+
+
+class Running(Defined):
+    _executor: Executor | None = None
+
+    def _init_pipeline_state(self) -> None:
+        super()._init_pipeline_state()
+        # Where the stream stands while there is no executor.
+        self._resting = self._restored.progress if self._restored else Progress()
+        self._py_pool: WorkerPool | None = None
+        self._plan: Plan | None = None
+        self._gpu: _native.Gpu | None = None
+        self._starting = threading.RLock()
+        self._counters = Counters()
+        self._dropped_slots: Sequence[int] = ()
+        self._checked_sources = False
+        self._closed = False
+
+    @property
+    def device_id(self) -> int | None:
+        """The GPU in use once the pipeline is built, and otherwise the one that was asked for."""
+        return self._gpu.id if self._gpu else self._device_id
+
+    def build(self, define_graph: Callable[[], Any] | None = None) -> None:
+        """Chooses the device, finds the files and plans. Whatever needs this calls it.
+
+        `define_graph` gives the outputs of a pipeline that has none yet.
+        """
+        with self._starting:
+            self._complete_graph(define_graph)
+            if not self._plan:
+                self._make_plan()
+
+    def start_py_workers(self) -> None:
+        """Starts the processes for parallel external sources. `build` does that too."""
+        with self._starting:
+            if not self._closed and not (self._py_pool and self._py_pool.process == os.getpid()):
+                self._py_pool = WorkerPool(
+                    self._nodes_to_run(),
+                    self.max_batch_size,
+                    _rng.derive(self._seed, 0, self._resting.step),
+                    self._worker_options,
+                )
+                self._graph_is_final = True
+
+    def _make_plan(self) -> None:
+        self.start_py_workers()  # while the process is small and has few threads
+        for name, declared in self._declared.items():
+            if not isinstance(declared, list | tuple):
+                self._declared[name] = [declared] * self.num_outputs
+            elif len(declared) != self.num_outputs:
+                raise ArgumentError(
+                    f"`output_{name}` has {len(declared)} entries for {self.num_outputs} outputs."
+                )
+        self._plan, self._gpu = build_plan(
+            self._outputs,
+            self._recorded,
+            batch_size=self.max_batch_size,
+            device_id=self._device_id,
+            seed=self._seed,
+            max_image_pixels=self._max_image_pixels,
+            fuse=self._fuse,
+            log=self._bad_samples,
+            checkpoint=self._restored,
+        )
+        if self._restored:
+            self._warn_of_unsaved_sources()
+
+    def _built_plan(self) -> Plan:
+        self.build()
+        assert self._plan is not None
+        return self._plan
+
+    def _running(self) -> Executor:
+        if self._closed:
+            raise Error("The pipeline is closed.")
+        if executor := self._executor:
+            executor.check_process()
+            return executor
+        with self._starting:
+            plan = self._built_plan()
+            self.start_py_workers()
+            try:
+                self._executor = self._executor or Executor(
+                    plan,
+                    self._gpu,
+                    self.max_batch_size,
+                    self._num_threads,
+                    self._queue_depth,
+                    self._bad_samples,
+                    self._py_pool.crews if self._py_pool else {},
+                    self._resting,
+                    self._step_hook(),
+                    bool(self.exec_pipelined),
+                )
+            except NATIVE_FAILURES as failure:
+                raise translate(failure) from None
+            self._counters = self._executor.counters
+            return self._executor
+
+    def run(self, cuda_stream: object = None, /, **pipeline_inputs: Any) -> tuple[Any, ...]:
+        """Gives the next batch: a TensorListCPU or TensorListGPU for each output.
+
+        Keyword arguments feed the external sources of those names. The results are complete, so
+        `cuda_stream` has nothing to wait for. After an error, the next call gives the next batch;
+        after a StorageError, the same one.
+
+        Raises:
+            StopIteration: An external source has ended. `reset` starts its next epoch.
+        """
+        pipeline_inputs.pop("cuda_stream", None)
+        for name, data in pipeline_inputs.items():
+            self.feed_input(name, data)
+        return self._next_outputs()
+
+    def _next_outputs(self) -> tuple[Any, ...]:
+        outcome = self._running().next_batch()
+        batches, self._dropped_slots = outcome.batches, outcome.dropped_slots
+        for index, batch in enumerate(batches):
+            self._check_output(index, batch)
+        return tuple(
+            TensorListGPU._wrap(batch) if batch.gpu else TensorListCPU._wrap(batch)
+            for batch in batches
+        )
+
+    def _check_output(self, index: int, batch: Batch) -> None:
+        for name, declared in self._declared.items():
+            wanted, found = declared[index], getattr(batch, name)
+            if wanted is not None and wanted is not DALIDataType.NO_TYPE and wanted != found:
+                raise ArgumentError(
+                    f"Output {index} has {name}={found}, but output_{name} declares {wanted}."
+                )
+
+    def feed_input(
+        self,
+        data_node: str | DataNode,
+        data: Any,
+        layout: str | None = None,
+        cuda_stream: object = None,
+        use_copy_kernel: bool = False,
+    ) -> None:
+        """Copies a batch into the queue of an external source that has no `source`."""
+        self._input(data_node).put(data, layout, cuda_stream)
+
+    def _input(self, data_node: str | DataNode) -> PushFeed:
+        feeds = self._running().sources.pushed
+        wanted = data_node._node if isinstance(data_node, DataNode) else data_node
+        for feed in feeds:
+            if wanted in (feed.node, feed.node.name):
+                return feed
+        raise ArgumentError(
+            f"The pipeline has no input {data_node!r}. Its inputs are "
+            f"{[feed.node.name for feed in feeds]}.",
+            "An input is an external_source that has no `source` and that the outputs depend on.",
+        )
+
+    def iter_setup(self) -> None:
+        """A subclass calls `feed_input` here, once for each batch, and ends an epoch by raising
+        StopIteration. Like a `source`, it is called up to `prefetch_queue_depth` batches ahead.
+        """
+
+    def _step_hook(self) -> Callable[[], None] | None:
+        if getattr(self.iter_setup, "__func__", None) is Running.iter_setup:
+            return None
+        # The executor must not keep a dropped pipeline alive.
+        pipeline = weakref.proxy(self)
+        return lambda: pipeline.iter_setup()
+
+    def reset(self) -> None:
+        """After a StopIteration, starts the external sources' next epoch. Readers never stop."""
+        if self._executor or (self._resting.sources.ended is not None and not self._closed):
+            self._running().reset()
+
+    def _progress(self) -> Progress:
+        return executor.progress() if (executor := self._executor) else self._resting
+
+    def _warn_of_unsaved_sources(self) -> None:
+        if not self._checked_sources:
+            self._checked_sources = True
+            warn_of_unsaved_sources(self._built_plan().operators)
+
+    def close(self) -> None:
+        """Stops the threads and workers and returns the memory, as dropping the pipeline does.
+
+        Batches that you still hold stay valid.
+        """
+        self._resting = self._progress()
+        executor, self._executor, self._closed = self._executor, None, True
+        if self._py_pool:
+            self._py_pool.close()
+        if executor:
+            executor.close()
+
+    def __del__(self) -> None:
+        if self._executor and not sys.is_finalizing():
+            self._executor.abandon()
