@@ -9,6 +9,7 @@ import functools
 import gc
 import itertools
 import os
+import re
 import shutil
 import statistics
 import sys
@@ -63,13 +64,23 @@ def readers(root, count):
     }
 
 
+def core_of(processor):
+    siblings = Path(f"/sys/devices/system/cpu/cpu{processor}/topology/thread_siblings_list")
+    return int(re.match("[0-9]+", siblings.read_text())[0]), processor
+
+
 @contextlib.contextmanager
 def s3_server(folder, delay):
+    """A store has processors of its own, so the server and this process each get half."""
+    processors = sorted(os.sched_getaffinity(0), key=core_of)
+    half = len(processors) // 2
+    os.sched_setaffinity(0, processors[half:])
     with tempfile.TemporaryDirectory() as state:
         server = Seaweed(Path(state)).start()
         try:
             with slow_link(server.upload(folder).port, delay) as port:
                 os.environ.update(client_environment(f"http://127.0.0.1:{port}"))
+                os.sched_setaffinity(0, processors[:half] or processors)
                 yield "s3://data"
         finally:
             server.kill()

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "file.h"
 #include "simd.h"
 
 #if defined(__x86_64__)
@@ -52,17 +53,26 @@ uint32_t with_tables(uint32_t state, const char* data, size_t size) {
 }
 
 #if defined(__x86_64__)
-// The instruction takes three cycles, so three stretches go side by side.
+constexpr size_t kStretch = 1024, kGroup = 3 * kStretch;
+
+// The instruction takes three cycles, so three stretches go side by side. With kStreams, whole
+// groups also go to `target`, which starts a cache line.
+template <bool kStreams>
 __attribute__((target("sse4.2"))) uint32_t with_instruction(uint64_t state, const char* data,
-                                                            size_t size) {
-  constexpr size_t kStretch = 1024;
+                                                            size_t size, char* target = nullptr) {
   static const Advance<4> past_stretch(kStretch);
-  for (; size >= 3 * kStretch; data += 3 * kStretch, size -= 3 * kStretch) {
+  for (; size >= kGroup; data += kGroup, size -= kGroup) {
     uint64_t second = 0, third = 0;
-    for (size_t i = 0; i < kStretch; i += 8) {
-      state = _mm_crc32_u64(state, word_at(data + i));
-      second = _mm_crc32_u64(second, word_at(data + kStretch + i));
-      third = _mm_crc32_u64(third, word_at(data + 2 * kStretch + i));
+    for (size_t line = 0; line < kStretch; line += 64) {
+      for (size_t i = line; i < line + 64; i += 8) {
+        state = _mm_crc32_u64(state, word_at(data + i));
+        second = _mm_crc32_u64(second, word_at(data + kStretch + i));
+        third = _mm_crc32_u64(third, word_at(data + 2 * kStretch + i));
+      }
+      for (size_t i = 3 * line; kStreams && i < 3 * (line + 64); i += 16, target += 16) {
+        _mm_stream_si128(reinterpret_cast<__m128i*>(target),
+                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(data + i)));
+      }
     }
     state = past_stretch(past_stretch(state) ^ second) ^ third;
   }
@@ -74,11 +84,27 @@ __attribute__((target("sse4.2"))) uint32_t with_instruction(uint64_t state, cons
 
 }  // namespace
 
-uint32_t crc32c(const char* data, size_t size) {
+uint32_t crc32c(const char* data, size_t size, uint32_t before) {
 #if defined(__x86_64__)
-  if (use_avx2()) return ~with_instruction(~0u, data, size);
+  if (use_avx2()) return ~with_instruction<false>(~before, data, size);
 #endif
-  return ~with_tables(~0u, data, size);
+  return ~with_tables(~before, data, size);
+}
+
+uint32_t crc32c_and_deliver(char* target, const char* data, size_t size, bool for_gpu,
+                            uint32_t before) {
+#if defined(__x86_64__)
+  if (for_gpu && use_avx2() && size >= 2 * kGroup) {
+    const size_t head = -reinterpret_cast<uintptr_t>(target) % 64;
+    const size_t end = size - (size - head) % kGroup;
+    std::memcpy(target, data, head);
+    before = ~with_instruction<true>(~crc32c(data, head, before), data + head, end - head,
+                                     target + head);
+    target += end, data += end, size -= end;
+  }
+#endif
+  deliver(target, data, size, for_gpu);
+  return crc32c(data, size, before);
 }
 
 }  // namespace headrace

@@ -64,6 +64,11 @@ void deliver(char* target, const char* source, size_t size, [[maybe_unused]] boo
   std::memcpy(target, source, size);
 }
 
+char* passage_for(i64 offset) {
+  thread_local const std::unique_ptr<char[]> room(new char[kPassageSize + 64]);
+  return room.get() + (offset - reinterpret_cast<uintptr_t>(room.get())) % 64;
+}
+
 File::File(const std::string& path) : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
   if (descriptor_ < 0) fail(errno);
 }
@@ -79,17 +84,14 @@ Stamp File::stamp() const {
 void File::read(i64 offset, char* target, i64 size, bool for_gpu) const {
   // The kernel fills memory that is not in the cache far more slowly than streaming stores do. So
   // bytes that only the GPU will read pass through a small buffer.
-  constexpr i64 kPassage = 256 << 10;
-  thread_local std::vector<char> passage;
-  if (for_gpu) passage.resize(kPassage);
   while (size > 0) {
-    const ssize_t count = for_gpu
-                              ? pread(descriptor_, passage.data(), lesser(size, kPassage), offset)
-                              : pread(descriptor_, target, size, offset);
+    char* landing = for_gpu ? passage_for(offset) : target;
+    const ssize_t count =
+        pread(descriptor_, landing, for_gpu ? lesser<i64>(size, 256 << 10) : size, offset);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail(errno);
     if (count == 0) throw BadData("the file changed while it was being read");
-    if (for_gpu) deliver(target, passage.data(), count, true);
+    if (for_gpu) deliver(target, landing, count, true);
     offset += count, target += count, size -= count;
   }
 }

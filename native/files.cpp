@@ -42,19 +42,29 @@ ReadBatch read_files(Lane& lane, Memory memory, size_t count,
   return batch;
 }
 
-OpenExtent::OpenExtent(Lane& lane, const Extents& extents, size_t i)
-    : extent_(extents.items[i]), archive_(extents.archives.at(extent_.archive)) {
-  if (!extent_.fetched) file_ = lane.resources().open_files.get(archive_.path);
+OpenExtent::OpenExtent(Lane& lane, const Extents& extents, size_t sample)
+    : extents_(extents),
+      sample_(sample),
+      archive_(extents.archives.at(extents.at(sample, 0).archive)) {
+  choose_part(0);
+  if (!fetched_) file_ = lane.resources().open_files.get(archive_.path);
+}
+
+void OpenExtent::choose_part(size_t part) {
+  extent_ = extents_.at(sample_, part);
+  const u64 address = extents_.fetched ? extents_.fetched[sample_ * extents_.parts + part] : 0;
+  fetched_ = reinterpret_cast<const char*>(address);
 }
 
 void OpenExtent::read(i64 offset, char* target, i64 size, bool for_gpu) const {
-  if (offset < 0 || size < 0 || size > extent_.size - offset) throw BadData(kNotAsIndexed);
+  if (size < 0 || size > extent_.size - offset || extent_.offset + offset < 0)
+    throw BadData(kNotAsIndexed);
   if (file_) return file_->read(extent_.offset + offset, target, size, for_gpu);
-  deliver(target, reinterpret_cast<const char*>(extent_.fetched) + offset, size, for_gpu);
+  deliver(target, fetched_ + offset, size, for_gpu);
 }
 
 Window OpenExtent::window(i64 chunk) const {
-  if (!file_) return {reinterpret_cast<const char*>(extent_.fetched), extent_.size};
+  if (!file_) return {fetched_, extent_.size};
   return {[this](i64 offset, char* target, i64 size) { read(offset, target, size); }, extent_.size,
           chunk};
 }

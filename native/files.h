@@ -19,6 +19,18 @@ struct Names {
   }
 };
 
+// The files of a batch.
+struct FilePaths {
+  std::string root;
+  Names names;
+  const i64* indices;
+
+  std::string operator()(size_t sample) const {
+    const std::string_view name = names[indices[sample]];
+    return std::string(name.substr(0, 1) == "/" ? "" : root).append(name);
+  }
+};
+
 // Goes over a batch in several passes. A sample that has thrown BadData sits out the later ones.
 class SamplePasses {
  public:
@@ -61,24 +73,36 @@ struct Archive {
 };
 
 struct Extent {
-  i64 archive, offset, size;
-  u64 fetched;  // where the bytes are, if they came from an object store
+  i32 archive;
+  u32 check;  // for a tar member whose header must be read too, and fit
+  i64 offset, size;
 };
 
+// The samples of a batch. Each has the same number of parts.
 struct Extents {
   const std::vector<Archive>& archives;
-  const Extent* items;
+  const Extent* table;  // [sample of the data set, part]
+  size_t parts;
+  const i64* indices;
   size_t count;
+  // Null, or [sample, part] addresses of the bytes that came from an object store.
+  const u64* fetched;
+
+  const Extent& at(size_t sample, size_t part) const {
+    return table[indices[sample] * parts + part];
+  }
 };
 
 // The reason for a sample whose bytes are not what the index says.
 inline constexpr char kNotAsIndexed[] = "the data there is not what the index says";
 
-// An extent's bytes. Offsets count from its start.
+// A sample's bytes, one part at a time. Offsets count from the part's start.
 class OpenExtent {
  public:
-  OpenExtent(Lane& lane, const Extents& extents, size_t i);
+  OpenExtent(Lane& lane, const Extents& extents, size_t sample);
+  void choose_part(size_t part);
 
+  i64 offset() const { return extent_.offset; }
   i64 size() const { return extent_.size; }
   void read(i64 offset, char* target, i64 size, bool for_gpu = false) const;
   Window window(i64 chunk) const;
@@ -87,7 +111,10 @@ class OpenExtent {
   void check_unchanged() const;
 
  private:
-  const Extent& extent_;
+  const Extents& extents_;
+  const size_t sample_;
+  Extent extent_;
+  const char* fetched_;
   const Archive& archive_;
   std::shared_ptr<const File> file_;
 };

@@ -76,7 +76,8 @@ Listing scan_recordio(Window& archive, i64 position) {
   return listing;
 }
 
-ReadBatch read_recordio(Lane& lane, Memory memory, const Extents& extents, i64* counts) {
+ReadBatch read_recordio(Lane& lane, const Extents& extents, const std::vector<Memory>& memories,
+                        i64* counts) {
   const size_t samples = extents.count;
   i64 *image_sizes = counts, *label_counts = counts + samples;
   std::fill_n(counts, 2 * samples, 0);
@@ -94,8 +95,8 @@ ReadBatch read_recordio(Lane& lane, Memory memory, const Extents& extents, i64* 
     image_sizes[i] = rest, label_counts[i] = greater<i64>(labels, 1);
   });
   ReadBatch batch;
-  batch.outputs.emplace_back(lane, memory, image_sizes, samples);
-  batch.outputs.emplace_back(lane, Memory::kHost, label_counts, samples, sizeof(float));
+  batch.outputs.emplace_back(lane, memories.at(0), image_sizes, samples);
+  batch.outputs.emplace_back(lane, memories.at(1), label_counts, samples, sizeof(float));
   const Output &images = batch.outputs[0], &labels = batch.outputs[1];
   passes.run([&](size_t i) {
     const OpenExtent extent(lane, extents, i);

@@ -208,24 +208,30 @@ u32 header_check(std::string_view name) {
   return fits ? crc32c(name.data(), name.size()) | 2 : kAnyName;
 }
 
-ReadBatch read_members(Lane& lane, Memory memory, const Extents& extents, const u32* checks,
+ReadBatch read_members(Lane& lane, const Extents& extents, const std::vector<Memory>& memories,
                        i64* sizes) {
-  const auto lead = [&](size_t i) { return checks[i] ? kTarBlock : 0; };
-  for (size_t i = 0; i < extents.count; ++i) sizes[i] = extents.items[i].size - lead(i);
   ReadBatch batch;
-  const Output& output = batch.outputs.emplace_back(lane, memory, sizes, extents.count);
+  for (size_t part = 0; part < extents.parts; ++part, sizes += extents.count) {
+    for (size_t i = 0; i < extents.count; ++i) sizes[i] = extents.at(i, part).size;
+    batch.outputs.emplace_back(lane, memories.at(part), sizes, extents.count);
+  }
   SamplePasses passes(lane, extents.count);
   passes.run([&](size_t i) {
-    if (extents.items[i].size == 0) return;
-    const OpenExtent member(lane, extents, i);
-    Header header;
-    member.read(0, reinterpret_cast<char*>(&header), lead(i));
-    member.read(lead(i), output.sample(i), sizes[i], output.for_gpu);
-    member.check_unchanged();
-    if (checks[i] && (!is_sound(header) || number(header.size) != sizes[i] ||
-                      (checks[i] != kAnyName && checks[i] != header_check(name_in(header))))) {
-      throw BadData(kNotAsIndexed);
+    OpenExtent member(lane, extents, i);
+    bool as_indexed = true;
+    for (size_t part = 0; part < extents.parts; ++part) {
+      member.choose_part(part);
+      if (const u32 check = extents.at(i, part).check) {
+        Header header;
+        member.read(-kTarBlock, reinterpret_cast<char*>(&header), kTarBlock);
+        as_indexed &= is_sound(header) && number(header.size) == member.size() &&
+                      (check == kAnyName || check == header_check(name_in(header)));
+      }
+      const Output& output = batch.outputs[part];
+      member.read(0, output.sample(i), member.size(), output.for_gpu);
     }
+    member.check_unchanged();
+    if (!as_indexed) throw BadData(kNotAsIndexed);
   });
   batch.failures = passes.failures();
   return batch;

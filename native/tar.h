@@ -32,8 +32,8 @@ std::vector<std::string_view> split_names(Names names, size_t count, i32* keys, 
 // What `read_members` holds a member's header to. It is never 0.
 u32 header_check(std::string_view name);
 
-// Where checks[i] is not 0, the extent starts with the member's header, which must fit it.
-ReadBatch read_members(Lane& lane, Memory memory, const Extents& extents, const u32* checks,
+// Gives an output for each part. `sizes` gets [part, sample] numbers of bytes.
+ReadBatch read_members(Lane& lane, const Extents& extents, const std::vector<Memory>& memories,
                        i64* sizes);
 
 }  // namespace headrace

@@ -10,17 +10,14 @@ constexpr i64 kHead = 12, kTail = 4;
 constexpr i64 kSkeletonChunk = 2048;
 constexpr char kNotAnExample[] = "the record is not a tf.train.Example";
 
-u32 masked_checksum(const char* data, i64 size) {
-  const u32 sum = crc32c(data, size);
-  return (sum >> 15 | sum << 17) + 0xA282EAD8;
-}
+u32 masked(u32 checksum) { return (checksum >> 15 | checksum << 17) + 0xA282EAD8; }
 
 // Some writers leave both checksums 0.
 bool has_checksums(Window& bytes, i64 start) { return bytes.get<u32>(start + 8) != 0; }
 
 bool starts_record(Window& bytes, i64 start) {
   if (!has_checksums(bytes, start)) return bytes.get<u64>(start) - 1 < u64(1) << 31;
-  return bytes.get<u32>(start + 8) == masked_checksum(bytes.at(start, 8), 8);
+  return bytes.get<u32>(start + 8) == masked(crc32c(bytes.at(start, 8), 8));
 }
 
 struct Range {
@@ -153,6 +150,35 @@ void emit_values(Window& record, const WantedFeature& feature, Values values, Em
   emit([&] { return feature.fallback->data(); }, feature.fallback->size());
 }
 
+// Copies values out of a record, and works out its checksum on the way.
+class CheckedRecord {
+ public:
+  CheckedRecord(const char* bytes, i64 size)
+      : window(bytes, size), next_(bytes + message_of(window).begin), end_(bytes + size - kTail) {}
+
+  void deliver(char* target, const char* source, i64 size, bool for_gpu) {
+    // The checksum takes the bytes in order, and a default is not among them.
+    if (size < kSkeletonChunk || std::less()(source, next_) || std::less()(end_, source)) {
+      return headrace::deliver(target, source, size, for_gpu && size >= kSkeletonChunk);
+    }
+    sum_ = crc32c_and_deliver(target, source, size, for_gpu, crc32c(next_, source - next_, sum_));
+    next_ = source + size;
+  }
+
+  void check() {
+    const u32 stated = window.get<u32>(window.size() - kTail);
+    if (has_checksums(window, 0) && stated != masked(crc32c(next_, end_ - next_, sum_))) {
+      throw BadData("the record is damaged: it does not match its checksum");
+    }
+  }
+
+  Window window;
+
+ private:
+  const char *next_, *end_;
+  u32 sum_ = 0;
+};
+
 }  // namespace
 
 Listing scan_tfrecord(Window& archive, i64 position) {
@@ -200,30 +226,27 @@ ReadBatch read_examples(Lane& lane, const Extents& extents,
   }
   passes.run([&](size_t i) {
     const OpenExtent extent(lane, extents, i);
-    constexpr i64 kLargestKept = 4 << 20;
-    thread_local const std::unique_ptr<char[]> kept(new char[kLargestKept]);
-    const std::unique_ptr<char[]> large(extent.size() > kLargestKept ? new char[extent.size()]
+    const std::unique_ptr<char[]> large(extent.size() > kPassageSize ? new char[extent.size()]
                                                                      : nullptr);
-    char* bytes = large ? large.get() : kept.get();
+    char* bytes = large ? large.get() : passage_for(extent.offset());
     extent.read(0, bytes, extent.size());
     extent.check_unchanged();
-    Window record(bytes, extent.size());
-    const Range message = message_of(record);
-    if (has_checksums(record, 0) &&
-        record.get<u32>(message.end) != masked_checksum(bytes + message.begin, message.size())) {
-      throw BadData("the record is damaged: it does not match its checksum");
+    CheckedRecord record(bytes, extent.size());
+    if (!skeleton_problems[i].empty()) {
+      record.check();
+      throw BadData(skeleton_problems[i]);
     }
-    const auto found = find_features(record, features);
-    if (!skeleton_problems[i].empty()) throw BadData(skeleton_problems[i]);
+    const auto found = find_features(record.window, features);
     for (size_t f = 0; f < features.size(); ++f) {
       const Output& output = batch.outputs[f];
       char* target = output.sample(i);
-      emit_values(record, features[f], found[f], [&](auto source, i64 size) {
+      emit_values(record.window, features[f], found[f], [&](auto source, i64 size) {
         if (size > output.sample(i + 1) - target) throw BadData(kNotAnExample);
-        deliver(target, source(), size, output.for_gpu && size >= kSkeletonChunk);
+        record.deliver(target, source(), size, output.for_gpu);
         target += size;
       });
     }
+    record.check();
   });
   batch.failures = passes.failures();
   return batch;

@@ -121,7 +121,7 @@ def test_no_damage_gives_wrong_bytes_or_a_crash(records):
 
 
 def test_images_decode(records, device):
-    files = [encode(picture(30 + i, 40, seed=i)) for i in range(4)]
+    files = [encode(picture(30 + 90 * i, 240, seed=i)) for i in range(4)]
     path = records.write(files)
 
     @pipeline_def(batch_size=4)

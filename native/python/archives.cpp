@@ -19,16 +19,19 @@ struct Features {
   std::vector<WantedFeature> items;
 };
 
-std::string string_of(nb::bytes bytes) { return {bytes.c_str(), bytes.size()}; }
-
-// An int64 array with a row (archive, offset, size, fetched) for each sample.
-class ExtentsArgument : Records<const i64>, public Extents {
- public:
-  ExtentsArgument(const Archives& archives, nb::handle array)
-      : Records(array), Extents{archives.items, reinterpret_cast<const Extent*>(data()), rows()} {
-    if (columns() * sizeof(i64) != sizeof(Extent)) throw nb::type_error("these are no extents");
-  }
-};
+// Calls read(extents, counts) without the GIL. `table` is [sample, part] Extents, and `fetched` is
+// empty or has an address for each part of the batch.
+template <class Read>
+nb::tuple read_extents(const Archives& archives, nb::handle py_table, nb::handle py_indices,
+                       nb::handle py_fetched, nb::handle py_counts, size_t outputs, Read read) {
+  const Records<const Extent> table(py_table);
+  const Records<const i64> indices(py_indices);
+  const Records<const u64> fetched(py_fetched);
+  const Records<i64> counts(py_counts, outputs);
+  const Extents extents{archives.items, table.data(),   table.columns(),
+                        indices.data(), indices.size(), fetched.size() ? fetched.data() : nullptr};
+  return read_unlocked([&] { return read(extents, counts.data()); });
+}
 
 // `source` is a path, or a function that gives the bytes at (offset, size).
 template <class Scan>
@@ -92,29 +95,23 @@ void py_header_checks(nb::handle py_text, nb::handle py_ends, nb::handle py_chec
   for (size_t i = 0; i < checks.size(); ++i) checks[i] = header_check(names[i]);
 }
 
-nb::tuple py_read_members(Lane& lane, const Archives& archives, nb::handle py_extents,
-                          nb::handle py_sizes, Memory memory, nb::handle py_checks) {
-  const ExtentsArgument extents(archives, py_extents);
-  const Records<const u32> checks(py_checks, extents.count);
-  const Records<i64> sizes(py_sizes, 1);
-  return read_unlocked(
-      [&] { return read_members(lane, memory, extents, checks.data(), sizes.data()); });
+using Memories = std::vector<Memory>;
+
+template <ReadBatch (*kRead)(Lane&, const Extents&, const Memories&, i64*)>
+nb::tuple py_read(Lane& lane, const Archives& archives, nb::handle table, nb::handle indices,
+                  nb::handle fetched, const Memories& memories, nb::handle counts) {
+  return read_extents(
+      archives, table, indices, fetched, counts, memories.size(),
+      [&](const Extents& extents, i64* found) { return kRead(lane, extents, memories, found); });
 }
 
-nb::tuple py_read_examples(Lane& lane, const Archives& archives, nb::handle py_extents,
-                           nb::handle py_counts, const Features& features,
-                           const std::vector<Memory>& memories) {
-  const ExtentsArgument extents(archives, py_extents);
-  const Records<i64> counts(py_counts, features.items.size());
-  return read_unlocked(
-      [&] { return read_examples(lane, extents, features.items, memories, counts.data()); });
-}
-
-nb::tuple py_read_recordio(Lane& lane, const Archives& archives, nb::handle py_extents,
-                           nb::handle py_counts, Memory memory) {
-  const ExtentsArgument extents(archives, py_extents);
-  const Records<i64> counts(py_counts, 2);
-  return read_unlocked([&] { return read_recordio(lane, memory, extents, counts.data()); });
+nb::tuple py_read_examples(const Features& features, Lane& lane, const Archives& archives,
+                           nb::handle table, nb::handle indices, nb::handle fetched,
+                           const Memories& memories, nb::handle counts) {
+  return read_extents(archives, table, indices, fetched, counts, features.items.size(),
+                      [&](const Extents& extents, i64* found) {
+                        return read_examples(lane, extents, features.items, memories, found);
+                      });
 }
 
 nb::dict py_list_features(nb::bytes record) {
@@ -151,9 +148,9 @@ void bind_archives(nb::module_& module) {
   module.def("scan_recordio", py_scan<scan_recordio>);
   module.def("split_names", py_split_names);
   module.def("header_checks", py_header_checks);
-  module.def("read_members", py_read_members);
+  module.def("read_members", py_read<read_members>);
   module.def("read_examples", py_read_examples);
-  module.def("read_recordio", py_read_recordio);
+  module.def("read_recordio", py_read<read_recordio>);
   module.def("list_features", py_list_features);
 }
 

@@ -13,11 +13,7 @@ nb::tuple py_read_files(Lane& lane, Memory memory, nb::bytes py_root, nb::handle
   const Records<const char> text(py_names);
   const Records<const i64> ends(py_ends), indices(py_indices);
   const Records<i64> sizes(py_sizes, indices.size());
-  const std::string root(py_root.c_str(), py_root.size());
-  const auto path_of = [&](size_t i) {
-    const std::string_view name = Names{text.data(), ends.data()}[indices[i]];
-    return std::string(name.substr(0, 1) == "/" ? "" : root).append(name);
-  };
+  const FilePaths path_of{string_of(py_root), {text.data(), ends.data()}, indices.data()};
   return read_unlocked(
       [&] { return read_files(lane, memory, indices.size(), path_of, sizes.data()); });
 }

@@ -32,10 +32,9 @@ nb::tuple open_files(Lane& lane, nb::bytes py_root, nb::handle py_names, nb::han
                      nb::handle py_indices, nb::handle kinds) {
   const Records<const char> text(py_names);
   const Records<const i64> ends(py_ends), indices(py_indices);
-  const std::string root(py_root.c_str(), py_root.size());
+  const FilePaths path_of{string_of(py_root), {text.data(), ends.data()}, indices.data()};
   return open_arrays(lane, kinds, indices.size(), [&](size_t i) {
-    const std::string_view name = Names{text.data(), ends.data()}[indices[i]];
-    return NpyArray::in_file(std::string(name.substr(0, 1) == "/" ? "" : root).append(name));
+    return NpyArray::in_file(path_of(i));
   });
 }
 

@@ -13,6 +13,8 @@ inline nb::str text_of(std::string_view bytes) {
   return nb::steal<nb::str>(text);
 }
 
+inline std::string string_of(nb::bytes bytes) { return {bytes.c_str(), bytes.size()}; }
+
 template <class Container>
 nb::bytes bytes_of(const Container& items) {
   return nb::bytes(items.data(), items.size() * sizeof(items[0]));

@@ -183,23 +183,26 @@ def header_checks(names: _Text, ends: _Array, checks: _Array, /) -> None: ...
 def read_members(
     lane: Lane,
     archives: Archives,
-    extents: _Array,
-    sizes: _Array,
-    memory: Memory,
-    checks: _Array,
+    table: _Array,
+    indices: _Array,
+    fetched: _Array,
+    memories: Sequence[Memory],
+    counts: _Array,
     /,
 ) -> _Read: ...
+
+read_recordio = read_members
+
 def read_examples(
+    features: Features,
     lane: Lane,
     archives: Archives,
-    extents: _Array,
-    counts: _Array,
-    features: Features,
+    table: _Array,
+    indices: _Array,
+    fetched: _Array,
     memories: Sequence[Memory],
+    counts: _Array,
     /,
-) -> _Read: ...
-def read_recordio(
-    lane: Lane, archives: Archives, extents: _Array, counts: _Array, memory: Memory, /
 ) -> _Read: ...
 def list_features(record: bytes, /) -> dict[str, int]: ...
 def copy(lane: Lane, on_gpu: bool, copies: _Array, /) -> None: ...

@@ -1,5 +1,6 @@
 """Readers of archives: what they share, and the two whose samples are records."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from headrace._graph.arguments import Hint, Maybe, Required
 from headrace._graph.operator import operator
 from headrace._operators.readers import Contents, Reader, spread
 from headrace._storage import access, features
-from headrace._storage.archives import ADVICE, Archives
+from headrace._storage.archives import ADVICE, EXTENT, Archives
 from headrace._storage.containers import Container
 from headrace._storage.features import Feature
 from headrace._storage.file_table import raise_for
@@ -40,34 +41,40 @@ class ArchiveReader(Reader):
         for archive in archives:
             if problem := archive.listing.problem:
                 self.setup.report_damage(SampleError._in_file(archive.path, problem, ADVICE))
-        self.archives = Archives(self.container, archives)
         return archives
 
-    def count(self, counts: Sequence[int], *listing: Array) -> Contents:
-        """Takes each archive's number of samples."""
-        self._ends = np.cumsum(counts)
-        if not self._ends[-1]:
-            others = f" and the other {len(counts) - 1:,}" * (len(counts) > 1)
-            raise ArgumentError(f"No samples were found in {self.archives[0].path}{others}.")
-        size, is_remote = int(self._ends[-1]), self.archives.is_remote
-        return Contents(size, is_remote, lambda: listing, archive_sizes=np.array(counts))
-
-    def archives_of(self, indices: Array) -> Array:
-        return self._ends.searchsorted(indices, "right")
+    def adopt(self, archives: Sequence[Archive], tables: Sequence[Array]) -> Contents:
+        """Takes each archive's extents."""
+        for number, part in enumerate(tables):
+            part["archive"] = number
+        if not len(table := np.concatenate(tables)):
+            others = f" and the other {len(archives) - 1:,}" * (len(archives) > 1)
+            raise ArgumentError(f"No samples were found in {archives[0].path}{others}.")
+        self.archives = Archives(self.container, archives, table)
+        return Contents(
+            len(table),
+            self.archives.is_remote,
+            lambda: [table["size"]],
+            archive_sizes=np.array(list(map(len, tables))),
+        )
 
 
 @dataclass(frozen=True)
 class _RecordOrigins:
     archives: Archives
-    extents: Array
+    indices: Array
+
+    def _place(self, sample: int) -> tuple[Archive, int]:
+        index = self.indices[sample]
+        return self.archives.holding(index), self.archives.table["offset"][index, 0]
 
     def source_info(self, sample: int) -> str:
-        archive, offset = self.extents[sample, :2]
-        return f"{self.archives[archive].name} at index {offset}"
+        archive, offset = self._place(sample)
+        return f"{archive.name} at index {offset}"
 
     def describe(self, sample: int) -> str:
-        archive, offset = self.extents[sample, :2]
-        return f"{self.archives[archive].path} (the record at byte {offset})"
+        archive, offset = self._place(sample)
+        return f"{archive.path} (the record at byte {offset})"
 
 
 class _RecordReader(ArchiveReader):
@@ -75,25 +82,22 @@ class _RecordReader(ArchiveReader):
     index_path = Maybe(values.list_of(values.path), "Their index files, which are optional.")
 
     def find_samples(self) -> Contents:
-        listings = [archive.listing for archive in self.open(self.path, self.index_path)]
-        self._offsets = np.concatenate([listing.offsets for listing in listings])
-        self._sizes = np.concatenate([listing.sizes for listing in listings])
-        return self.count(list(map(len, listings)), self._offsets, self._sizes)
+        archives = self.open(self.path, self.index_path)
+        tables = [np.zeros((len(archive.listing), 1), EXTENT) for archive in archives]
+        for archive, table in zip(archives, tables, strict=True):
+            table["offset"].flat, table["size"].flat = (
+                archive.listing.offsets,
+                archive.listing.sizes,
+            )
+        return self.adopt(archives, tables)
 
     def read_records(
-        self,
-        workspace: Workspace,
-        indices: Array,
-        reader: Any,
-        arguments: Sequence[Any],
-        dtypes: Sequence[DALIDataType],
+        self, workspace: Workspace, indices: Array, reader: Any, dtypes: Sequence[DALIDataType]
     ) -> list[Batch]:
-        extents = np.zeros((len(indices), 4), np.int64)
-        extents[:, 0] = self.archives_of(indices)
-        extents[:, 1], extents[:, 2] = self._offsets[indices], self._sizes[indices]
-        origins = _RecordOrigins(self.archives, extents)
-        _downloads = self.archives.fetch(workspace, extents, origins)
-        return self.archives.read(workspace, reader, arguments, extents, dtypes, origins)
+        origins = _RecordOrigins(self.archives, indices)
+        return self.archives.read(
+            workspace, reader, indices, [(dtype, origins) for dtype in dtypes]
+        )
 
 
 @operator("readers.mxnet")
@@ -110,8 +114,7 @@ class MxNet(_RecordReader):
 
     def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
         dtypes = DALIDataType.UINT8, DALIDataType.FLOAT
-        memory = workspace.memory_for(0)
-        return self.read_records(workspace, indices, _native.read_recordio, [memory], dtypes)
+        return self.read_records(workspace, indices, _native.read_recordio, dtypes)
 
 
 def _feature(value: Any) -> Feature:
@@ -160,8 +163,8 @@ class TfRecordReader(_RecordReader):
         return contents
 
     def _features_of(self, index: int) -> dict[str, int]:
-        archive = self.archives[self.archives_of(np.array(index)).item()]
-        offset, size = int(self._offsets[index]), int(self._sizes[index])
+        archive = self.archives.holding(index)
+        _, _, offset, size = self.archives.table[index, 0].tolist()
         try:
             record = access.read_range(archive.path, archive.stamp, offset, size)
             return _native.list_features(record)
@@ -182,8 +185,8 @@ class TfRecordReader(_RecordReader):
 
     def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
         dtypes = [features.DATA_TYPES[feature.type] for feature in self.features.values()]
-        arguments = self._wanted, list(map(workspace.memory_for, range(len(dtypes))))
-        batches = self.read_records(workspace, indices, _native.read_examples, arguments, dtypes)
+        reader = functools.partial(_native.read_examples, self._wanted)
+        batches = self.read_records(workspace, indices, reader, dtypes)
         return [_shaped(b, *entry) for b, entry in zip(batches, self.features.items(), strict=True)]
 
 

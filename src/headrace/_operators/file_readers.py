@@ -19,20 +19,33 @@ from headrace.errors import ArgumentError, ArgumentTypeError
 _EXTENSIONS = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav"
 
 
+class FileChoice(Reader):
+    """A reader whose samples are whole files."""
+
+    file_root = Maybe(values.path, "The folder to list, or the one that relative names start from.")
+    files = Maybe(values.list_of(values.path), "The files' names.")
+
+    def check(self) -> None:
+        super().check()
+        self.refuse_together(["files"], ["file_list"])
+        if not self.given("file_root", "file_list", "files"):
+            raise ArgumentError("No files are named.", "Pass file_root, file_list or files.")
+        if self.files == []:
+            raise ArgumentError("`files` is empty.")
+
+
 @operator("readers.file")
-class File(Reader):
+class File(FileChoice):
     """Reads whole files, and gives their bytes and their labels.
 
     The files come from `files`, from `file_list`, or from the subfolders of `file_root`, which are
     numbered as classes in byte order.
     """
 
-    file_root = Maybe(values.path, "The folder to list, or the one that relative names start from.")
     file_list = Maybe(
         values.path,
         "A text file with a name and its labels on each line. Names start from its folder.",
     )
-    files = Maybe(values.list_of(values.path), "The files' names.")
     labels = Maybe(
         values.list_of(values.label),
         "The labels of `files`. Without it, a file's label is its index.",
@@ -49,11 +62,6 @@ class File(Reader):
 
     def check(self) -> None:
         super().check()
-        self.refuse_together(["files"], ["file_list"])
-        if not self.given("file_root", "file_list", "files"):
-            raise ArgumentError("No files are named.", "Pass file_root, file_list or files.")
-        if self.files == []:
-            raise ArgumentError("`files` is empty.")
         if self.labels is not None and len(self.labels) != len(self.files or ()):
             raise ArgumentError(
                 f"There are {len(self.labels)} `labels` for {len(self.files or ())} `files`."

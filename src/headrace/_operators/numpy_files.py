@@ -9,7 +9,8 @@ from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Option, PerSampleList, require
 from headrace._graph.operator import Operator, Step, operator
-from headrace._operators.readers import Contents, Reader
+from headrace._operators.file_readers import FileChoice
+from headrace._operators.readers import Contents
 from headrace._operators.windows import round_half_away
 from headrace._storage.file_list import read_name_list
 from headrace._storage.file_table import FileOrigins, FileTable
@@ -31,7 +32,7 @@ class _ListedOrigins(FileOrigins):
 
 
 @operator("readers.numpy")
-class NumpyReader(Reader):
+class NumpyReader(FileChoice):
     """Reads .npy files, or a region of each.
 
     The files come from `files`, from `file_list`, or from `file_root` and its subfolders.
@@ -39,7 +40,6 @@ class NumpyReader(Reader):
 
     devices = ("cpu", "gpu")
 
-    file_root = Maybe(values.path, "The folder to list, or the one that relative names start from.")
     file_filter = Option(
         values.text,
         "*.npy",
@@ -48,7 +48,6 @@ class NumpyReader(Reader):
     file_list = Maybe(
         values.path, "A text file with a name on each line. Names start from its folder."
     )
-    files = Maybe(values.list_of(values.path), "The files' names.")
     roi_start = PerSampleList(int, None, "Where the region starts, in elements.", _coordinate)
     rel_roi_start = PerSampleList(float, None, "Where it starts, as fractions of the shape.")
     roi_end = PerSampleList(int, None, "Where it ends, in elements.", _coordinate)
@@ -71,11 +70,6 @@ class NumpyReader(Reader):
 
     def check(self) -> None:
         super().check()
-        self.refuse_together(["files"], ["file_list"])
-        if not self.given("file_root", "file_list", "files"):
-            raise ArgumentError("No files are named.", "Pass file_root, file_list or files.")
-        if self.files == []:
-            raise ArgumentError("`files` is empty.")
         for choices in (_STARTS, _ENDS):
             self.refuse_together(*([name] for name in choices))
 

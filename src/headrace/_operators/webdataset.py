@@ -1,6 +1,6 @@
 """The reader of tar archives."""
 
-import itertools
+import os
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from headrace._graph.operator import operator
 from headrace._operators.archive_readers import PATTERNS, ArchiveReader, some_paths
 from headrace._operators.readers import Contents, spread
 from headrace._storage import tar
-from headrace._storage.archives import Archives
+from headrace._storage.archives import EXTENT, Archives
 from headrace._storage.indexing import Archive
 from headrace.errors import ArgumentError, SampleError, _warn
 
@@ -44,23 +44,42 @@ def _key_of(name: str) -> str:
 @dataclass(frozen=True)
 class _MemberOrigins:
     archives: Archives
-    numbers: Array
+    # [sample of the data set, output], and a last column with any member of the sample.
     members: Array
-    # A member of each sample, to name one that lacks this part.
-    stand_ins: Array
+    indices: Array
+    output: int
+
+    def key(self, sample: int) -> str:
+        index = self.indices[sample]
+        return _key_of(self.archives.holding(index).listing.names[self.members[index, -1]])
+
+    def _place(self, sample: int) -> tuple[Archive, int]:
+        index = self.indices[sample]
+        return self.archives.holding(index), self.members[index, self.output]
 
     def source_info(self, sample: int) -> str:
-        archive, member = self.archives[self.numbers[sample]], self.members[sample]
+        archive, member = self._place(sample)
         if member == _ABSENT:
             return ""
         return f"{archive.name}:{archive.listing.offsets[member]}:{archive.listing.names[member]}"
 
     def describe(self, sample: int) -> str:
-        archive, member = self.archives[self.numbers[sample]], self.members[sample]
+        archive, member = self._place(sample)
         if member == _ABSENT:
-            key = _key_of(archive.listing.names[self.stand_ins[sample]])
-            return f"{archive.path} (the sample {key}, which lacks a part)"
+            return f"{archive.path} (the sample {self.key(sample)}, which lacks a part)"
         return f"{archive.path} ({archive.listing.names[member]})"
+
+
+def _extents(archive: Archive, members: Array) -> Array:
+    listing = archive.listing
+    # An absent member's number picks the empty extent at the end.
+    extents = np.zeros(len(listing) + 1, EXTENT)
+    extents["offset"][:-1], extents["size"][:-1] = listing.offsets, listing.sizes
+    if archive.index_path:
+        checks = np.empty(len(listing), np.uint32)
+        _native.header_checks(listing.names.text, listing.names.ends, checks)
+        extents["check"][:-1] = checks
+    return extents.take(members[:, :-1])
 
 
 @operator("readers.webdataset")
@@ -108,7 +127,7 @@ class WebDataset(ArchiveReader):
         return extension.lower() in choices.lower().split(";")
 
     def _members_of(self, archive: Archive, found: Counter[str]) -> Array:
-        """[output, sample] numbers of members, and a last row with any member of each sample."""
+        """[sample, output] numbers of members, and a last column with any member of each sample."""
         grouped = tar.group(archive.listing.names)
         if grouped.replaced:
             _warn(f"{archive.path} has {grouped.replaced} more than once. The last one is read.")
@@ -122,46 +141,32 @@ class WebDataset(ArchiveReader):
             row[grouped.samples[fitting]] = fitting
         # What a cut-off archive's samples lack may have lain beyond the cut.
         if self.missing_component_behavior == "skip" or archive.listing.problem:
-            return members[:, (members != _ABSENT).all(axis=0)]
-        return members
+            members = members[:, (members != _ABSENT).all(axis=0)]
+        return members.T
 
     def find_samples(self) -> Contents:
         archives = self.open(self.paths, self.index_paths)
         found: Counter[str] = Counter()
         tables = [self._members_of(archive, found) for archive in archives]
-        self._check_extensions(found)
-        self._members = np.concatenate(tables, axis=1)
-        # For each output and sample. An absent member's number picks the 0 at the end.
-        self._offsets, self._sizes = np.empty((2, *self._members[:-1].shape), np.int64)
-        self._checks = np.zeros(self._sizes.shape, np.uint32)
-        ends = itertools.accumulate(table.shape[1] for table in tables)
-        for archive, table, end in zip(archives, tables, ends, strict=True):
-            part, listing = np.s_[:, end - table.shape[1] : end], archive.listing
-            self._offsets[part] = np.append(listing.offsets, 0)[table[:-1]]
-            self._sizes[part] = np.append(listing.sizes, 0)[table[:-1]]
-            if archive.index_path:
-                checks = np.zeros(len(listing) + 1, np.uint32)
-                _native.header_checks(listing.names.text, listing.names.ends, checks[:-1])
-                self._checks[part] = checks[table[:-1]]
-        contents = self.count([table.shape[1] for table in tables])
+        self._check_extensions(found, archives)
+        self._members = np.concatenate(tables)
+        contents = self.adopt(archives, list(map(_extents, archives, tables)))
         self._check_parts()
-        return replace(contents, listing=lambda: (self._sizes, *self._some_names()))
+        return replace(contents, listing=lambda: (*contents.listing(), self._some_keys()))
 
-    def _some_names(self) -> list[bytes]:
-        origins = self._origins(np.array(spread(self._members.shape[1], 1024)), 0)
-        names = (
-            self.archives[a].listing.names[m]
-            for a, m in zip(origins.numbers, origins.stand_ins, strict=True)
-        )
-        return [_key_of(name).encode(errors="surrogateescape") for name in names]
+    def _some_keys(self) -> bytes:
+        origins = self._origins(np.array(spread(len(self._members), 1024)), 0)
+        keys = "\0".join(map(origins.key, range(len(origins.indices))))
+        return os.fsencode(keys)
 
-    def _check_extensions(self, found: Counter[str]) -> None:
+    def _check_extensions(self, found: Counter[str], archives: Sequence[Archive]) -> None:
         for choices in self.ext:
             if not any(self._fits(extension, choices) for extension in found):
                 listed = ", ".join(f"{name} ({count:,})" for name, count in found.most_common(8))
+                others = f" or the other {len(archives) - 1:,}" * (len(archives) > 1)
                 reason = (
-                    f"No file in {self.archives[0].path} or the archives beside it has the "
-                    f"extension {choices!r}. The extensions there are: {listed or 'none'}."
+                    f"No file in {archives[0].path}{others} has the extension {choices!r}. The "
+                    f"extensions there are: {listed or 'none'}."
                 )
                 if self.missing_component_behavior != "empty":
                     raise ArgumentError(
@@ -171,12 +176,15 @@ class WebDataset(ArchiveReader):
 
     def _check_parts(self) -> None:
         """Finds at the start what would otherwise end the run in the middle of an epoch."""
-        self._are_bad = (self._offsets < 0).any(axis=0)
+        table = self.archives.table
+        self._dtypes = self.dtypes or [DALIDataType.UINT8] * len(self.ext)
+        are_bad = table["offset"] < 0
+        if self.dtypes:
+            are_bad |= table["size"] % [NUMPY_TYPES[dtype].itemsize for dtype in self.dtypes] != 0
         if self.missing_component_behavior == "error":
-            self._are_bad |= (self._members == _ABSENT).any(axis=0)
-        for sizes, dtype in zip(self._sizes, self.dtypes or (), strict=False):
-            self._are_bad |= sizes % NUMPY_TYPES[dtype].itemsize != 0
-        if len(bad := np.flatnonzero(self._are_bad)):
+            are_bad |= self._members[:, :-1] == _ABSENT
+        self._bad = np.flatnonzero(are_bad.any(axis=1))
+        if len(bad := self._bad):
             source, reason, advice = self._fault(bad[0])
             others = f" {len(bad) - 1:,} more samples have such a fault." * (len(bad) > 1)
             self.setup.report_damage(SampleError._in_file(source, reason, advice + others))
@@ -185,14 +193,13 @@ class WebDataset(ArchiveReader):
         """The source, the reason and the advice."""
         for output, choices in enumerate(self.ext):
             origins = self._origins(np.array([index]), output)
-            size, dtype = self._sizes[output, index], self._dtype(output)
-            if reason := _UNREADABLE.get(self._offsets[output, index]):
+            (_, _, offset, size), dtype = self.archives.table[index, output], self._dtypes[output]
+            is_absent = self._members[index, output] == _ABSENT
+            if reason := _UNREADABLE.get(offset):
                 advice = "Pack the archive again with `tar --dereference`, and without `--sparse`."
-            elif origins.members[0] == _ABSENT and self.missing_component_behavior == "error":
-                names = self.archives[origins.numbers[0]].listing.names
-                key = _key_of(names[origins.stand_ins[0]])
-                has = ", ".join(names.endings(f"{key}."))
-                reason, advice = f"it has no {choices!r}, only: {has}", _MISSING_ADVICE
+            elif is_absent and self.missing_component_behavior == "error":
+                has = self.archives.holding(index).listing.names.endings(f"{origins.key(0)}.")
+                reason, advice = f"it has no {choices!r}, only: {', '.join(has)}", _MISSING_ADVICE
             elif size % NUMPY_TYPES[dtype].itemsize:
                 reason = f"its {size:,} bytes are no whole number of {dtype.name.lower()} values"
                 advice = "Correct `dtypes`."
@@ -201,51 +208,20 @@ class WebDataset(ArchiveReader):
             return origins.describe(0), reason, advice
         raise AssertionError("the sample has no fault")
 
-    def _dtype(self, output: int) -> DALIDataType:
-        return self.dtypes[output] if self.dtypes else DALIDataType.UINT8
-
     def _origins(self, indices: Array, output: int) -> _MemberOrigins:
-        members = self._members[:, indices]
-        return _MemberOrigins(
-            self.archives, self.archives_of(indices), members[output], members[-1]
-        )
+        return _MemberOrigins(self.archives, self._members, indices, output)
 
-    def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
-        if self._are_bad[indices].any():
-            slots = np.flatnonzero(self._are_bad[indices]).tolist()
+    def _refuse_bad(self, indices: Array) -> None:
+        places = np.minimum(self._bad.searchsorted(indices), len(self._bad) - 1)
+        if slots := np.flatnonzero(self._bad[places] == indices).tolist():
             faults = {slot: self._fault(indices[slot]) for slot in slots}
             error = SampleError._of([(s, faults[s][1]) for s in slots], faults[slots[0]][2])
             error._name_sources(lambda slot: faults[slot][0])
             raise error
-        checks = self._checks.take(indices, axis=1)
-        try:
-            return self._read(workspace, indices, checks)
-        except SampleError as error:
-            # An index that turns out true can still name a link, whose header is its target's.
-            if not any(e.reason == _native.NOT_AS_INDEXED for e in (error, *error.others)):
-                raise
-            return self._read(workspace, indices, checks)
 
-    def _read(self, workspace: Workspace, indices: Array, checks: Array) -> list[Batch]:
-        origins = [self._origins(indices, output) for output in range(len(self.ext))]
-        extents = np.zeros((len(self.ext), len(indices), 4), np.int64)
-        extents[..., 0] = origins[0].numbers
-        checks = checks * self.archives.unconfirmed[origins[0].numbers]
-        headers = (checks != 0) * tar.BLOCK
-        extents[..., 1] = self._offsets[:, indices] - headers
-        extents[..., 2] = self._sizes[:, indices] + headers
-        _downloads = self.archives.fetch(workspace, extents, origins[0])
-        batches = []
-        for output, dtype in enumerate(map(self._dtype, range(len(self.ext)))):
-            arguments = workspace.memory_for(output), checks[output]
-            (batch,) = self.archives.read(
-                workspace,
-                _native.read_members,
-                arguments,
-                extents[output],
-                [dtype],
-                origins[output],
-            )
-            batch.shapes //= batch.itemsize
-            batches.append(batch)
-        return batches
+    def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
+        if len(self._bad):
+            self._refuse_bad(indices)
+        outputs = [(dtype, self._origins(indices, i)) for i, dtype in enumerate(self._dtypes)]
+        batches = self.archives.read(workspace, _native.read_members, indices, outputs)
+        return [replace(b, shapes=b.shapes // b.itemsize) if b.itemsize > 1 else b for b in batches]

@@ -61,6 +61,9 @@ def unwrap(data: Any) -> Any:
 
 
 def is_on_gpu(array: object) -> bool:
+    # PyTorch's __dlpack_device__ asks CUDA about host memory, which fails in a forked worker.
+    if isinstance(is_cuda := getattr(array, "is_cuda", None), bool):
+        return is_cuda
     if hasattr(array, "__dlpack_device__"):
         return bool(array.__dlpack_device__()[0] == _DLPACK_CUDA)
     return hasattr(array, "__cuda_array_interface__")

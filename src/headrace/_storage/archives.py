@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -16,8 +15,11 @@ from headrace._storage.containers import Container
 from headrace._storage.file_table import download, opening_files, raise_for
 from headrace._storage.indexing import Archive, confirm
 from headrace._storage.remote import Client
+from headrace._storage.tar import BLOCK
 
 ADVICE = "Restore the archive from a good copy."
+EXTENT = np.dtype([("archive", "i4"), ("check", "u4"), ("offset", "i8"), ("size", "i8")])
+_NOTHING = np.empty(0, np.uint64)
 
 # Neighbours share a request, up to a length that still spreads a batch over many connections.
 _LARGEST_GAP, _LONGEST_REQUEST = 32 << 10, 2 << 20
@@ -32,57 +34,85 @@ class _Request:
 
 
 class Archives:
-    def __init__(self, container: Container, archives: Sequence[Archive]) -> None:
-        self._container, self._archives = container, archives
+    def __init__(self, container: Container, archives: Sequence[Archive], table: Array) -> None:
+        """`table` has an EXTENT for each [sample, part]."""
+        self._container, self._archives, self.table = container, archives, table
         self._native = _native.Archives(
             [(os.fsencode(a.path), a.stamp.size, a.stamp.modified) for a in archives]
         )
-        self._are_remote = np.array([paths.is_url(archive.path) for archive in archives])
-        self.is_remote = bool(self._are_remote.any())
+        self._are_remote = [paths.is_url(archive.path) for archive in archives]
+        self.is_remote = any(self._are_remote)
         # Those whose entries are only what an index file says.
-        self.unconfirmed = np.array([archive.index_path is not None for archive in archives])
-        self._walked: set[int] = set()
+        self._unwalked = {number for number, a in enumerate(archives) if a.index_path}
         self._confirming = threading.Lock()
 
-    def __getitem__(self, number: int) -> Archive:
-        return self._archives[number]
+    def holding(self, index: int) -> Archive:
+        return self._archives[int(self.table["archive"][index, 0])]
 
-    def fetch(self, workspace: Workspace, extents: Array, origins: Origins) -> object:
-        """Downloads what is in object stores, and keeps it for as long as the result lives.
+    def read(
+        self,
+        workspace: Workspace,
+        reader: Callable[..., tuple[list[_native.Buffer], list[tuple[int, str]]]],
+        indices: Array,
+        outputs: Sequence[tuple[DALIDataType, Origins]],
+    ) -> list[Batch]:
+        """Calls one of the extension's readers, and gives a 1-D batch for each output."""
+        counts = np.empty((len(outputs), len(indices), 1), np.int64)
+        memories = list(map(workspace.memory_for, range(len(outputs))))
+        _downloads, fetched = self._fetch(workspace, indices, outputs[0][1])
+        arguments = workspace.lane, self._native, self.table, indices, fetched, memories, counts
+        with opening_files():
+            buffers, failures = reader(*arguments)
+            if doubts := [i for i, reason in failures if reason == _native.NOT_AS_INDEXED]:
+                for sample in doubts:
+                    self._confirm(self.table["archive"][indices[sample], 0])
+                buffers, failures = reader(*arguments)
+        raise_for(failures, outputs[0][1], ADVICE)
+        return [
+            Batch(buffer, buffer.address, shapes, dtype, origins=origins)
+            for buffer, shapes, (dtype, origins) in zip(buffers, counts, outputs, strict=True)
+        ]
 
-        `extents` is int64 [..., sample, (archive, offset, size, address)]. It gets the addresses.
-        """
+    def _fetch(
+        self, workspace: Workspace, indices: Array, origins: Origins
+    ) -> tuple[object, Array]:
+        """Downloads what is in object stores. Gives what holds the bytes, and their addresses."""
         if not self.is_remote:
-            return None
-        rows, samples = extents.reshape(-1, 4), extents.shape[-2]
+            return None, _NOTHING
+        parts = self.table.shape[1]
+        rows = self.table[indices].ravel().tolist()
         requests = self._requests(rows)
         results = download(workspace, self._send, requests)
+        # Any address will do for a part without bytes.
+        addresses = [int(self._are_remote[row[0]]) for row in rows]
         failures: dict[int, str] = {}
         for request, result in zip(requests, results, strict=True):
             if isinstance(result, str):
-                failures.update((row % samples, result) for row in request.rows)
+                failures.update((row // parts, result) for row in request.rows)
                 continue
             start = result.ctypes.data - request.begin
             for row in request.rows:
-                rows[row, 3] = start + rows[row, 1]
+                addresses[row] = start + rows[row][2]
         raise_for(list(failures.items()), origins, ADVICE)
-        return results
+        return results, np.array(addresses, np.uint64)
 
-    def _requests(self, rows: Array) -> list[_Request]:
-        wanted = np.flatnonzero(self._are_remote[rows[:, 0]] & (rows[:, 2] > 0))
+    def _requests(self, rows: Sequence[tuple[int, int, int, int]]) -> list[_Request]:
+        spans = sorted(
+            (archive, max(offset - BLOCK * bool(check), 0), offset + size, row)
+            for row, (archive, check, offset, size) in enumerate(rows)
+            if self._are_remote[archive] and (size or check)
+        )
         requests: list[_Request] = []
-        for (archive, offset, size), row in sorted(
-            zip(rows[wanted, :3].tolist(), wanted.tolist(), strict=True)
-        ):
+        for archive, begin, end, row in spans:
             last = requests[-1] if requests else None
             if not (
                 last
                 and last.archive == archive
-                and offset <= last.end + _LARGEST_GAP
-                and offset + size <= last.begin + _LONGEST_REQUEST
+                and begin <= last.end + _LARGEST_GAP
+                and end <= last.begin + _LONGEST_REQUEST
             ):
-                requests.append(last := _Request(archive, offset, offset))
-            last.end = max(last.end, offset + size)
+                requests.append(last := _Request(archive, begin, end))
+            last.end = max(last.end, end)
             last.rows.append(row)
         return requests
 
@@ -91,32 +121,12 @@ class Archives:
         size = request.end - request.begin
         return client.read_range(archive.path, archive.stamp, request.begin, size)
 
-    def read(
-        self,
-        workspace: Workspace,
-        reader: Callable[..., tuple[list[_native.Buffer], list[tuple[int, str]]]],
-        arguments: Sequence[Any],
-        extents: Array,
-        dtypes: Sequence[DALIDataType],
-        origins: Origins,
-    ) -> list[Batch]:
-        """Calls one of the extension's readers, and gives a 1-D batch for each type."""
-        counts = np.empty((len(dtypes), len(extents), 1), np.int64)
-        with opening_files():
-            buffers, failures = reader(workspace.lane, self._native, extents, counts, *arguments)
-        for sample, reason in failures:
-            if reason == _native.NOT_AS_INDEXED:
-                self._confirm(extents[sample, 0])
-        raise_for(failures, origins, ADVICE)
-        return [
-            Batch(buffer, buffer.address, shapes, dtype, origins=origins)
-            for buffer, shapes, dtype in zip(buffers, counts, dtypes, strict=True)
-        ]
-
     def _confirm(self, number: int) -> None:
         """A stale index is a mistake in the program, and no bad sample, so this raises for it."""
         with self._confirming:
-            if self.unconfirmed[number] and number not in self._walked:
+            if number in self._unwalked:
                 walked = confirm(self._container, self._archives[number])
-                self._walked.add(number)
-                self.unconfirmed[number] = bool(walked.listing.problem)
+                self._unwalked.remove(number)
+                # A true index can still name a link, whose header is that of its target.
+                if not walked.listing.problem:
+                    self.table["check"][self.table["archive"] == number] = 0

@@ -180,6 +180,8 @@ def read_name_list(path: str, root: str | None) -> FileTable:
         )
         for cell in cells
     )
+    # The bytes in the list are those of the name, whatever the locale.
+    names = (os.fsdecode(name.encode("utf-8", "surrogateescape")) for name in names)
     first = [
         name
         for name in itertools.islice(names, 1)
