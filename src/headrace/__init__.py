@@ -1,21 +1,49 @@
 """Headrace loads and augments training data on CPU and GPU, with DALI's API."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
+from headrace._dali import lacking as _lacking
+from headrace._dali import modules as _modules
+
 if _typing.TYPE_CHECKING:
-    from headrace import errors, fn, pickling, pipeline, tensors, tfrecord, types
+    from headrace import (
+        backend,
+        compat,
+        data_node,
+        errors,
+        fn,
+        ops,
+        pickling,
+        pipeline,
+        tensors,
+        tfrecord,
+        types,
+    )
     from headrace.errors import Error
-    from headrace.pipeline import DataNode, Pipeline, pipeline_def
+    from headrace.pipeline import (
+        DataNode,
+        OperatorConcurrency,
+        Pipeline,
+        StreamPolicy,
+        pipeline_def,
+    )
 
 __version__ = "0.1.0"
 
 __all__ = [
     "DataNode",
     "Error",
+    "OperatorConcurrency",
     "Pipeline",
+    "StreamPolicy",
+    "backend",
+    "compat",
+    "data_node",
     "errors",
     "fn",
+    "ops",
     "pickling",
     "pipeline",
     "pipeline_def",
@@ -28,15 +56,22 @@ __all__ = [
 _DEFINED_IN = {
     "DataNode": "pipeline",
     "Error": "errors",
+    "OperatorConcurrency": "pipeline",
     "Pipeline": "pipeline",
+    "StreamPolicy": "pipeline",
     "pipeline_def": "pipeline",
 }
+
+_sys.meta_path.append(_modules.LackingImports())
 
 
 def __getattr__(name: str) -> object:
     # Names load on first use: NumPy alone takes a tenth of a second to import.
     if name not in __all__:
-        raise AttributeError(f"module 'headrace' has no attribute {name!r}")
+        # DALI's package imports nearly all of its modules, so programs count on `dali.math`.
+        if name in _lacking.MODULES and _modules.exists(f"{__name__}.{name}"):
+            return _importlib.import_module(f"{__name__}.{name}")
+        return _lacking.missing_attribute(__name__, name)
     module = _importlib.import_module(f"headrace.{_DEFINED_IN.get(name, name)}")
     return getattr(module, name) if name in _DEFINED_IN else module
 

@@ -1,5 +1,6 @@
 """Data types, colour spaces, filters and layouts, under DALI's names."""
 
+import enum as _enum
 from typing import Any as _Any
 
 import numpy as np
@@ -52,6 +53,22 @@ NCHW = "CHW"
 NFHWC = "FHWC"
 NFCHW = "FCHW"
 SAME = ""
+TensorLayout = str
+
+
+class PipelineAPIType(_enum.Enum):
+    """The ways to run a pipeline. DALI keeps them apart; here they may be mixed."""
+
+    BASIC = 0
+    ITERATOR = 1
+    SCHEDULED = 2
+
+
+class CUDAStream:
+    """A stream's handle, for `cuda_stream` arguments."""
+
+    def __init__(self, ptr: int = 0) -> None:
+        self.ptr = ptr
 
 
 def to_numpy_type(dali_type: DALIDataType) -> type[np.generic]:

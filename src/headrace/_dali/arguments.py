@@ -23,6 +23,7 @@ RENAMED: Mapping[str, Mapping[str, str]] = {
         "meta_files_path": "preprocessed_annotations",
         "save_img_ids": "image_ids",
     },
+    "shapes": {"type": "dtype"},
 }
 
 # Arguments that change no result in DALI either, and the operators that take them.

@@ -1,8 +1,11 @@
 """Modules without files: those that are made at run time, and those that Headrace lacks."""
 
+import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+
+from headrace._dali.lacking import explain_absence
 
 
 def add_submodule(parent: str, name: str) -> ModuleType:
@@ -25,8 +28,6 @@ class LackingImports:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if not name.startswith("headrace."):
             return None
-        from headrace._dali.lacking import explain_absence
-
         reason = explain_absence(name)
         return ModuleSpec(name, self, loader_state=reason) if reason else None  # type: ignore[arg-type]
 
@@ -35,3 +36,9 @@ class LackingImports:
 
     def exec_module(self, module: ModuleType) -> None:
         """The import system asks for this, but never gets here."""
+
+
+def exists(name: str) -> bool:
+    """Whether Headrace has the module. This imports its parents."""
+    spec = importlib.util.find_spec(name)
+    return spec is not None and not isinstance(spec.loader, LackingImports)

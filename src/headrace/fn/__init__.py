@@ -1,11 +1,6 @@
 """The operators, as functions. Each is derived from its definition; `help` shows its arguments."""
 
-from typing import Any as _Any
+from headrace._surface.functions import make_function as _make_function
+from headrace._surface.namespace import Namespace as _Namespace
 
-from headrace.fn import _namespace
-
-_namespace.populate(__name__)
-
-
-def __getattr__(name: str) -> _Any:
-    raise _namespace.unknown_operator(__name__, name)
+_namespace = _Namespace(__name__, str, _make_function)

@@ -1,0 +1,1 @@
+"""Derives `fn` and `ops` from the operator definitions."""

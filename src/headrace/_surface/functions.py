@@ -1,0 +1,29 @@
+"""The functions of `fn`."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from headrace._graph.operator import Operator
+from headrace._operators.external_source import ExternalSource
+from headrace._surface import signatures
+from headrace._surface.calls import invoke
+
+
+def make_function(definition: type[Operator], module: str, name: str) -> Callable[..., Any]:
+    def with_inputs(*inputs: Any, **arguments: Any) -> Any:
+        return invoke(definition, inputs, arguments)
+
+    def with_source(source: Any = None, num_outputs: int | None = None, **arguments: Any) -> Any:
+        return invoke(definition, (), {"source": source, "num_outputs": num_outputs, **arguments})
+
+    function: Any = with_source if definition is ExternalSource else with_inputs
+    by_position = ("source", "num_outputs") if definition is ExternalSource else ()
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = module
+    function.__doc__ = signatures.docstring(definition)
+    function.__signature__ = inspect.Signature(
+        signatures.input_parameters(definition)
+        + signatures.argument_parameters(definition, by_position)
+    )
+    return function  # type: ignore[no-any-return]

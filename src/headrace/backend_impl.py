@@ -1,0 +1,3 @@
+"""The older place of what `backend` has."""
+
+from headrace.backend import *  # noqa: F403
