@@ -9,7 +9,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt \
                 $(shell find native src/headrace/_cuda/kernels -type f)
 C_SOURCES := $(shell find native src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format docs
 
 demo: $(VENV)/.demo$(CUDA)
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -28,6 +28,9 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(C_SOURCES)
+
+docs: $(VENV)/.dev
+	$(BIN)/python tools/generate.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
