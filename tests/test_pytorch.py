@@ -1,36 +1,38 @@
 import numpy as np
 import pytest
 import torch
-from helpers import build, decoder_device
+from frameworks import counting, train
+from helpers import assert_same, build, run, samples
 
-from headrace import fn, pipeline_def, types
-from headrace.errors import ArgumentError, DeviceError, HeadraceWarning, SampleError
-from headrace.plugin.pytorch import DALIClassificationIterator, DALIGenericIterator, LastBatchPolicy
+from headrace import fn, pipeline_def
+from headrace.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DeviceError,
+    HeadraceWarning,
+    SampleError,
+)
+from headrace.plugin.pytorch import (
+    DALIClassificationIterator,
+    DALIGenericIterator,
+    DALIRaggedIterator,
+    LastBatchPolicy,
+    TorchPythonFunction,
+    feed_ndarray,
+)
+from headrace.plugin.pytorch.fn import torch_python_function
+from headrace.tensors import TensorListCPU
 
-
-def counting(photos, batch_size=4, **arguments):
-    files = sorted(photos.rglob("*.jpg"))
-    return build(
-        lambda: fn.readers.file(files=files, name="Reader", **arguments)[1], batch_size=batch_size
-    )
+on_both = pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("gpu", marks=pytest.mark.real_gpu)]
+)
 
 
 def epoch(iterator):
     return [step[0]["n"].ravel().tolist() for step in iterator]
 
 
-@pipeline_def(batch_size=5, num_threads=2, seed=1)
-def train(root, device, size=32):
-    jpegs, labels = fn.readers.file(file_root=root, random_shuffle=True, name="Reader")
-    x = fn.decoders.image_random_crop(jpegs, device=decoder_device(device), random_area=[0.08, 1.0])
-    x = fn.resize(x, size=[size, size])
-    x = fn.crop_mirror_normalize(
-        x, dtype=types.FLOAT16, mean=[124, 116, 104], std=[58, 57, 57], mirror=fn.random.coin_flip()
-    )
-    return x, labels
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.real_gpu)])
+@on_both
 def test_the_main_job(photos, device):
     steps = list(DALIClassificationIterator(train(photos, device), reader_name="Reader"))
     reference = train(photos, "cpu")
@@ -48,21 +50,43 @@ def test_the_main_job(photos, device):
 
 
 @pytest.mark.real_gpu
-def test_memory_is_not_reused_under_a_lagging_consumer(photos):
-    iterator = DALIGenericIterator(train(photos, "gpu", 128), ["data", "label"], size=200)
+@pytest.mark.parametrize("form", ["data", ("data", list)])
+def test_memory_is_not_reused_under_a_lagging_consumer(photos, form):
+    iterator = DALIGenericIterator(train(photos, "gpu", 128), [form, "label"], size=200)
+    copies, lagged = [], 0
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        for (batch,) in iterator:
+            lagged += not stream.query()
+            torch.cuda._sleep(20_000_000)
+            copies.append(torch.stack(list(batch.pop("data"))))
+    torch.cuda.synchronize()
+    assert lagged > len(copies) / 2
+    reference = train(photos, "cpu", 128)
+    assert all(torch.equal(copy.cpu(), torch.from_dlpack(reference.run()[0])) for copy in copies)
+
+
+@pytest.mark.real_gpu
+def test_a_page_locked_output_outlives_a_lagging_copy(photos):
+    @pipeline_def(batch_size=5, seed=1)
+    def both(device):
+        files, _ = fn.readers.file(file_root=photos, random_shuffle=True)
+        x = fn.resize(fn.decoders.image_random_crop(files), size=[128, 128])
+        return x, x.gpu() if device == "gpu" else x
+
     copies = []
     with torch.cuda.stream(torch.cuda.Stream()):
-        for (batch,) in iterator:
+        for (batch,) in DALIGenericIterator(both("gpu"), ["host", "device"], size=100):
             torch.cuda._sleep(20_000_000)
-            copies.append(batch.pop("data").clone())
+            copies.append(batch.pop("host").to("cuda", non_blocking=True))
     torch.cuda.synchronize()
-    reference = train(photos, "cpu", 128)
+    reference = both("cpu")
     assert all(torch.equal(copy.cpu(), torch.from_dlpack(reference.run()[0])) for copy in copies)
 
 
 @pytest.mark.gpu
 def test_a_pytorch_without_cuda_is_named(photos, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
     with pytest.raises(DeviceError, match="Install a CUDA build of PyTorch"):
         next(DALIClassificationIterator(train(photos, "gpu"), reader_name="Reader"))
 
@@ -143,8 +167,6 @@ def test_a_failed_batch_keeps_its_place_in_the_epoch(photos):
 
 
 def test_mistakes(photos):
-    with pytest.raises(ArgumentError, match="has 1 outputs"):
-        DALIGenericIterator(counting(photos), ["a", "b"], reader_name="Reader")
     with pytest.raises(ArgumentError, match="leaves nothing"):
         DALIGenericIterator(
             counting(photos, 11),
@@ -154,9 +176,85 @@ def test_mistakes(photos):
         )
     with pytest.warns(HeadraceWarning, match="never ends"):
         DALIGenericIterator(counting(photos), ["n"])
-    ragged = build(lambda: fn.decoders.image(fn.readers.file(file_root=photos)[0]), batch_size=2)
-    with pytest.raises(
-        ArgumentError,
-        match=r"(?s)'images'.*0\.jpg is \(40, 100, 3\).*1\.jpg is \(47, 95, 3\).*fn\.resize",
-    ):
-        next(DALIGenericIterator(ragged, ["images"], size=10))
+
+
+@on_both
+@pytest.mark.parametrize("lengths", [[2, 0, 3, 0], [0, 0, 0, 0]])
+def test_the_ragged_iterator(device, lengths):
+    boxes = [np.arange(4 * n, dtype=np.float32).reshape(n, 4) + n for n in lengths]
+    pipe = build(lambda x, n: (x, x, n), boxes, lengths, device=device)
+    ragged = DALIRaggedIterator
+    tags = [ragged.SPARSE_LIST_TAG, ragged.SPARSE_COO_TAG, ragged.DENSE_TAG]
+    iterator = ragged(pipe, ["list", "coo", "n"], 7, None, tags, fill_last_batch=False)
+    for (batch,), count in zip(iterator, (4, 3), strict=True):
+        assert batch["n"].tolist() == lengths[:count]
+        assert_same([sample.cpu().numpy() for sample in batch["list"]], boxes[:count])
+        padded = [np.pad(b, [(0, max(lengths) - len(b)), (0, 0)]) for b in boxes[:count]]
+        assert_same(batch["coo"].to_dense().cpu().numpy(), padded)
+        assert batch["coo"].is_cuda == batch["list"][0].is_cuda == (device == "gpu")
+
+
+def test_mistakes_with_the_ragged_iterator():
+    def first(tags):
+        pipe = build(lambda x: x, [np.ones((1, 2)), np.ones((2, 3))])
+        return next(DALIRaggedIterator(pipe, ["x"], output_types=tags))
+
+    with pytest.raises(ArgumentError, match="2 `output_types`"):
+        first(["dense", "dense"])
+    with pytest.raises(ArgumentError, match="'sparse_list'"):
+        first(["list"])
+    with pytest.raises(ArgumentError, match=r"only in their first 1 axes.*\(1, 2\).*\(2, 3\)"):
+        first(["sparse_coo"])
+
+
+@on_both
+def test_feed_ndarray(device):
+    data = np.arange(24, dtype=np.int16).reshape(2, 3, 4)
+    (batch,) = build(lambda x: x, data, device=device).run()
+    place = "cuda" if device == "gpu" else "cpu"
+    streams = [None, 0, torch.cuda.Stream()] if device == "gpu" else [None]
+    for stream in streams:
+        target = torch.empty(4, 3, 2, dtype=torch.int16, device=place).permute(2, 1, 0)
+        assert feed_ndarray(batch.as_tensor(), target, stream) is target
+        if stream:
+            stream.synchronize()
+        assert target.tolist() == data.tolist()
+    assert feed_ndarray(batch, torch.empty(2, 3, 4, dtype=torch.int16)).tolist() == data.tolist()
+
+
+def test_feed_ndarray_neither_converts_nor_broadcasts():
+    batch = TensorListCPU(np.ones((1, 3), np.float32))
+    for target in (torch.empty(1, 3, dtype=torch.float16), torch.empty(2, 3)):
+        with pytest.raises(ArgumentError, match=r"torch.float32 \[1, 3\], but `arr` is"):
+            feed_ndarray(batch, target)
+    with pytest.raises(ArgumentTypeError, match="ndarray"):
+        feed_ndarray(batch, np.ones((1, 3), np.float32))
+
+
+@on_both
+def test_torch_python_function(device):
+    data = [np.arange(3 * n, dtype=np.float32).reshape(n, 3) for n in (2, 0, 4)]
+
+    def turn(x):
+        assert x.is_cuda == (device == "gpu")
+        return x.mul_(2).T
+
+    def graph(x):
+        each = torch_python_function(x, function=turn, output_layouts="WH")
+        whole = TorchPythonFunction(lambda xs: [turn(x) for x in xs], 1, device, True)(x)
+        return each, whole, x
+
+    each, whole, same = build(graph, data, device=device).run()
+    assert each.layout() == "WH"
+    assert_same(samples(each), [2 * x.T for x in data])
+    assert_same(samples(whole), [2 * x.T for x in data])
+    assert_same(samples(same), data)
+
+
+def test_a_torch_function_may_reuse_its_result_and_track_gradients():
+    result, weight = torch.zeros(()), torch.ones((), requires_grad=True)
+    for function in (result.copy_, lambda x: x * weight):
+        outputs = run(
+            lambda x, f=function: torch_python_function(x, function=f), np.float32([1, 2])
+        )
+        assert np.array(outputs).tolist() == [1, 2]

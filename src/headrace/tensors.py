@@ -50,6 +50,26 @@ def _workspace_for(data: object, on_gpu: bool) -> Workspace:
     return Workspace.standalone(open_gpu(device)).at(_native.Memory.DEVICE)
 
 
+def _dense_shape_of(batch: Batch, what: str, ragged_way: str) -> list[int]:
+    """The shape of the batch as one tensor. `ragged_way` tells how else to take it."""
+    if (odd := batch.first_odd_sample()) is not None:
+        first, other = (
+            f"{batch.describe(i)} is {tuple(batch.shapes[i].tolist())}" for i in (0, odd)
+        )
+        raise ArgumentError(
+            f"{what} cannot be one tensor, since its samples differ in shape: {first} and {other}.",
+            "Give them one shape with fn.resize, or with fn.crop, which can also pad. "
+            f"{ragged_way}",
+        )
+    return [len(batch), *(batch.shapes[0].tolist() if len(batch) else [0] * batch.ndim)]
+
+
+def _lend(batch: Batch) -> None:
+    """Another library may queue GPU work on the batch, which the memory's next use must follow."""
+    if isinstance(batch.owner, _native.Buffer):
+        batch.owner.mark_shared()
+
+
 class _Data:
     _batch: Batch
     _on_gpu = False
@@ -85,8 +105,7 @@ class _Data:
         self._batch = replace(self._batch, dtype=dtype)
 
     def data_ptr(self) -> int:
-        if isinstance(self._batch.owner, _native.Buffer):
-            self._batch.owner.mark_shared()
+        _lend(self._batch)
         return self._batch.address
 
     def copy_to_external(
@@ -127,8 +146,7 @@ class _Data:
             )
         if copy:
             batch = Workspace.standalone(batch.gpu).beside(batch).clone(batch)
-        if isinstance(batch.owner, _native.Buffer):
-            batch.owner.mark_shared()
+        _lend(batch)
         return batch.export(shape).__dlpack__(max_version=max_version)
 
     def _repr_start(self) -> str:
@@ -295,17 +313,8 @@ class _TensorList(_Data, Generic[_T]):
     def is_dense_tensor(self) -> bool:
         return self._batch.first_odd_sample() is None
 
-    def _dense_shape(self, what: str = "The batch") -> list[int]:
-        batch = self._batch
-        if (odd := batch.first_odd_sample()) is not None:
-            first, other = (f"{batch.describe(i)} is {self.shape()[i]}" for i in (0, odd))
-            raise ArgumentError(
-                f"{what} cannot be one tensor, since its samples differ in shape: {first} and "
-                f"{other}.",
-                "Give them one shape with fn.resize, or with fn.crop, which can also pad. "
-                "Or take the samples one by one from pipe.run().",
-            )
-        return [len(batch), *(batch.shapes[0].tolist() if len(batch) else [0] * batch.ndim)]
+    def _dense_shape(self) -> list[int]:
+        return _dense_shape_of(self._batch, "The batch", "Or take the samples one by one.")
 
     def _as_one(self, shape: Sequence[int], layout: str) -> _T:
         shapes = np.array([shape], np.int64)

@@ -88,6 +88,19 @@ class ReaderEpochs:
             batches = max(_ceil(due, batch) - batches_before, 1)
         return Epoch(batches, 0, batches * batch)
 
+    def shard_sizes(self, number: int) -> list[int]:
+        """An epoch's samples for the reader that starts on each shard."""
+        return [self._samples(s, number, 1) for s in range(self.metas[0]["number_of_shards"])]
+
+    def borrowed(self, number: int, batches_before: int) -> list[int]:
+        """Likewise, how many of them have filled the batches of earlier epochs."""
+        meta = self.metas[0]
+        borrows = self.policy is LastBatchPolicy.FILL and not meta["pad_last_batch"]
+        return [
+            max(batches_before * self.batch_size - self._samples(shard, 0, number), 0) * borrows
+            for shard in range(meta["number_of_shards"])
+        ]
+
     def real_samples(self, number: int, batch_index: int) -> list[int | None]:
         """For each pipeline, how many samples from this batch on belong to the epoch."""
         return [
@@ -108,12 +121,15 @@ class CountedEpochs:
 
     def epoch(self, number: int, batches_before: int) -> Epoch:
         step = self.pipelines * self.batch_size
-        batches = _ceil(self.size, step)
         if self.policy is LastBatchPolicy.DROP:
-            return Epoch(self.size // step, batches - self.size // step, self.size)
-        if self.policy is LastBatchPolicy.FILL and not self.padded:
-            batches = _ceil(self.size - batches_before * step % self.size, step)
-        return Epoch(batches, 0, self.size)
+            return Epoch(self.size // step, int(self.size % step > 0), self.size)
+        (borrowed,) = self.borrowed(number, batches_before)
+        return Epoch(_ceil(self.size - borrowed, step), 0, self.size)
+
+    def borrowed(self, number: int, batches_before: int) -> list[int]:
+        """How many of an epoch's samples have filled the batches of earlier ones."""
+        borrows = self.policy is LastBatchPolicy.FILL and not self.padded
+        return [batches_before * self.pipelines * self.batch_size % self.size * borrows]
 
     def real_samples(self, number: int, batch_index: int) -> list[int | None]:
         """None for a pipeline whose whole batch lies beyond the epoch."""

@@ -1,23 +1,40 @@
-"""What the frameworks' iterators share."""
+"""Epochs, resets and checkpoints, as all frameworks' iterators have them."""
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, NoReturn, Self
 
+import numpy as np
+
+from headrace._batch import Array
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
 from headrace._runtime.checkpoint import require_same
-from headrace.errors import ArgumentError, ArgumentTypeError, SampleError, _warn
+from headrace.errors import ArgumentError, ArgumentTypeError, Error, SampleError, _warn
 from headrace.pipeline import Pipeline
 from headrace.plugin._epochs import CountedEpochs, Cursor, Epoch, LastBatchPolicy, ReaderEpochs
 
 __all__ = ["LastBatchPolicy"]
 
-_Array = TypeVar("_Array")
+
+def _auto_reset(value: Any) -> str:
+    if value in ("yes", "no"):
+        return str(value)
+    return "yes" if values.boolean(value or False) else "no"
 
 
-def _auto_reset(value: Any) -> bool:
-    return value == "yes" if value in ("yes", "no") else values.boolean(value or False)
+def _parse_pipelines(given: Any) -> list[Pipeline]:
+    pipelines = list(given) if isinstance(given, Sequence) else [given]
+    if not pipelines or not all(isinstance(pipeline, Pipeline) for pipeline in pipelines):
+        raise ArgumentTypeError(
+            f"`pipelines` must be a Pipeline or a list of them, but is {given!r}.",
+            "A pipeline_def function gives a Pipeline when it is called.",
+        )
+    if len(set(map(id, pipelines))) < len(pipelines):
+        raise ArgumentError("`pipelines` has one pipeline twice.", "Make one for each shard.")
+    if len(sizes := {pipeline.max_batch_size for pipeline in pipelines}) > 1:
+        raise ArgumentError(f"The pipelines must have one batch size, but have {sorted(sizes)}.")
+    return pipelines
 
 
 def _reader_metas(pipelines: Sequence[Pipeline], name: str) -> list[dict[str, int]]:
@@ -31,39 +48,37 @@ def _reader_metas(pipelines: Sequence[Pipeline], name: str) -> list[dict[str, in
     return metas
 
 
-class _Iterator(Generic[_Array]):
-    """Gives, for each step, a list with one dict of outputs for each pipeline.
+def _without_dropped(pipeline: Pipeline, slots: int) -> int:
+    """How many samples its latest batch has kept from its first slots."""
+    return slots - sum(slot < slots for slot in pipeline._dropped_slots)
 
-    Args:
-        pipelines: A pipeline, or a list of them with one batch size.
-        output_map: A name for each output.
-        size: The samples in an epoch, over all pipelines. Without it or `reader_name`, an epoch
-            ends when an external source does.
-        reader_name: The reader whose size and sharding define the epoch.
-        auto_reset: Starts the next epoch as soon as one ends. A new `for` loop does that anyway.
-        fill_last_batch: An old way to choose FILL (True) or PARTIAL (False).
-        dynamic_shape: Accepted for DALI's sake. Shapes may always change between batches.
-        last_batch_padded: With `size`, whether the source pads its last batch itself.
-        last_batch_policy: What to do when an epoch does not end with a whole batch.
-        prepare_first_batch: Starts loading at once, not at the first step.
+
+class _DaliBaseIterator:
+    """Steps through the epochs of some pipelines. A subclass writes `__next__`.
+
+    Programs subclass DALI's class of this name, so the private names that they use are kept.
+    `_cursor` decides where the iterator stands; `_counter`, `_size` and the rest mirror it.
     """
+
+    # A batch that a subclass has taken from the pipelines and not handed out yet.
+    _first_batch: Any = None
+    # Loading starts in the background, so a subclass has no need to take such a batch.
+    _prepare_first_batch = False
+    _ever_consumed = False
 
     def __init__(
         self,
         pipelines: Pipeline | Sequence[Pipeline],
-        output_map: Sequence[str],
         size: int = -1,
         reader_name: str | None = None,
         auto_reset: bool | str | None = False,
         fill_last_batch: bool | None = None,
-        dynamic_shape: bool = False,
         last_batch_padded: bool = False,
         last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
         prepare_first_batch: bool = True,
     ) -> None:
-        self._pipes = list(pipelines) if isinstance(pipelines, Sequence) else [pipelines]
-        self.output_map = parse_value("output_map", values.list_of(values.text), output_map)
-        self._check_pipelines()
+        self._pipes = _parse_pipelines(pipelines)
+        self._num_gpus = len(self._pipes)
         self.batch_size: int = self._pipes[0].max_batch_size
         self._auto_reset = parse_value("auto_reset", _auto_reset, auto_reset)
         if fill_last_batch is not None:
@@ -73,8 +88,12 @@ class _Iterator(Generic[_Array]):
                 f"`last_batch_policy` must be a LastBatchPolicy, but is {last_batch_policy!r}."
             )
         self._last_batch_policy = last_batch_policy
+        self._reader_name, self._last_batch_padded = reader_name, bool(last_batch_padded)
         size = parse_value("size", values.integer, size)
-        self._epochs = self._choose_epochs(size, reader_name, last_batch_padded)
+        for pipeline in self._pipes:
+            pipeline.build()
+        self._check_pipelines()
+        self._epoch_rule = self._choose_epochs(size, reader_name, last_batch_padded)
         self._cursor = Cursor(
             {
                 "size": max(size, -1),
@@ -83,78 +102,21 @@ class _Iterator(Generic[_Array]):
                 "last_batch_policy": last_batch_policy.name,
             }
         )
-        self._epoch = self._current_epoch()
-        if self._epoch and self._epoch.batches == 0:
+        self._this_epoch = self._current_epoch()
+        if self._this_epoch and self._this_epoch.batches == 0:
             raise ArgumentError(
-                f"An epoch of {self._epoch.size} samples has no whole batch of {self.batch_size}, "
-                "so LastBatchPolicy.DROP leaves nothing."
+                f"An epoch of {self._this_epoch.size} samples has no whole batch of "
+                f"{self.batch_size}, so LastBatchPolicy.DROP leaves nothing."
             )
         self._resume()
+        self._mirror_epoch()
         for pipeline in self._pipes:
-            pipeline.build()
             pipeline._describe_iterator = self._cursor.state
-            if prepare_first_batch:
-                pipeline._running().run_ahead()
-
-    def _current_epoch(self) -> Epoch | None:
-        if self._epochs is None:
-            return None
-        return self._epochs.epoch(self._cursor.epoch_number, self._cursor.batches_before)
-
-    def _resume(self) -> None:
-        """Takes up the epoch that the pipelines' checkpoints were taken in."""
-        if not any(pipeline.is_restored_from_checkpoint for pipeline in self._pipes):
-            return
-        steps = [pipeline._progress().step for pipeline in self._pipes]
-        if len(set(steps)) > 1:
-            raise ArgumentError(
-                f"The pipelines must resume from the same step, but are at {steps}.",
-                "Give each its own entry from one call of checkpoints().",
-            )
-        if saved := self._pipes[0]._restored_iterator():
-            for name, value in saved["settings"].items():
-                require_same(
-                    f"an iterator with {name}=",
-                    value,
-                    self._cursor.settings[name],
-                    "Give the iterator the arguments that it had.",
-                )
-            self._cursor = Cursor(**saved)
-            self._epoch = self._current_epoch()
-            return
-        # No iterator took this checkpoint. Stand where one would after as many steps.
-        cursor, left = self._cursor, steps[0]
-        while self._epoch and left >= (length := self._epoch.batches + self._epoch.skipped):
-            cursor.batch_index, left = length, left - length
-            cursor.start_epoch()
-            self._epoch = self._current_epoch()
-        cursor.batch_index = left
-        cursor.skipped = max(left - self._epoch.batches, 0) if self._epoch else 0
-
-    def checkpoints(self) -> list[bytes]:
-        """A checkpoint for each pipeline. An iterator over the restored pipelines goes on here."""
-        return [pipeline.checkpoint() for pipeline in self._pipes]
+        if prepare_first_batch:
+            self._schedule_runs()
 
     def _check_pipelines(self) -> None:
-        if not self._pipes or not all(isinstance(pipeline, Pipeline) for pipeline in self._pipes):
-            raise ArgumentTypeError(
-                f"`pipelines` must be a Pipeline or a list of them, but is {self._pipes!r}.",
-                "A pipeline_def function gives a Pipeline when it is called.",
-            )
-        if len(sizes := {pipeline.max_batch_size for pipeline in self._pipes}) > 1:
-            raise ArgumentError(
-                f"The pipelines must have one batch size, but have {sorted(sizes)}."
-            )
-        if len(set(self.output_map)) < len(self.output_map):
-            raise ArgumentError(
-                f"The names in `output_map` must differ, but are {self.output_map}."
-            )
-        for pipeline in self._pipes:
-            if pipeline.num_outputs != len(self.output_map):
-                raise ArgumentError(
-                    f"`output_map` is {self.output_map}, but the pipeline has "
-                    f"{pipeline.num_outputs} outputs."
-                )
+        """A subclass's chance to refuse the built pipelines, before they start."""
 
     def _choose_epochs(
         self, size: int, reader_name: str | None, padded: bool
@@ -182,33 +144,137 @@ class _Iterator(Generic[_Array]):
             )
         return None
 
-    def _to_framework(self, tensor: Any, samples: int | None) -> _Array:
-        """The framework's array over a tensor, or over its first samples."""
-        raise NotImplementedError
+    def _current_epoch(self) -> Epoch | None:
+        if self._epoch_rule is None:
+            return None
+        return self._epoch_rule.epoch(self._cursor.epoch_number, self._cursor.batches_before)
+
+    def _resume(self) -> None:
+        """Takes up the epoch that the pipelines' checkpoints were taken in."""
+        if not any(pipeline.is_restored_from_checkpoint for pipeline in self._pipes):
+            return
+        steps = [pipeline._progress().step for pipeline in self._pipes]
+        if len(set(steps)) > 1:
+            raise ArgumentError(
+                f"The pipelines must resume from the same step, but are at {steps}.",
+                "Give each its own entry from one call of checkpoints().",
+            )
+        if saved := self._pipes[0]._restored_iterator():
+            for name, value in saved["settings"].items():
+                require_same(
+                    f"an iterator with {name}=",
+                    value,
+                    self._cursor.settings[name],
+                    "Give the iterator the arguments that it had.",
+                )
+            self._cursor = Cursor(**saved)
+            self._this_epoch = self._current_epoch()
+            return
+        # No iterator took this checkpoint. Stand where one would after as many steps.
+        cursor, left = self._cursor, steps[0]
+        while self._this_epoch and left >= (
+            length := self._this_epoch.batches + self._this_epoch.skipped
+        ):
+            cursor.batch_index, left = length, left - length
+            cursor.start_epoch()
+            self._this_epoch = self._current_epoch()
+        cursor.batch_index = left
+        cursor.skipped = max(left - self._this_epoch.batches, 0) if self._this_epoch else 0
+
+    def checkpoints(self) -> list[bytes]:
+        """A checkpoint for each pipeline. An iterator over the restored pipelines goes on here."""
+        if self._first_batch is not None:
+            raise Error(
+                "The iterator holds a batch that it has not handed out, and a checkpoint would "
+                "skip it.",
+                "Take the checkpoint after next(), and before any peek().",
+            )
+        self._follow_subclass()
+        return [pipeline.checkpoint() for pipeline in self._pipes]
+
+    def _mirror_epoch(self) -> None:
+        cursor, epochs = self._cursor, self._epoch_rule
+        borrowed = epochs.borrowed(cursor.epoch_number, cursor.batches_before) if epochs else [0]
+        self._counter_start = min(borrowed)
+        self._counter_step = self.batch_size * (1 if self._reader_name else self._num_gpus)
+        self._size = self._mirrored_size = self._this_epoch.size if self._this_epoch else -1
+        self._mirror_counter()
+        if not isinstance(epochs, ReaderEpochs):
+            return
+        meta = epochs.metas[0]
+        self._size_no_pad, self._shards_num = meta["epoch_size"], meta["number_of_shards"]
+        self._last_batch_padded = bool(meta["pad_last_batch"])
+        self._is_stick_to_shard = bool(meta["stick_to_shard"])
+        turns = 0 if self._is_stick_to_shard else cursor.epoch_number
+        self._shards_id = np.array([m["shard_id"] + turns for m in epochs.metas]) % self._shards_num
+        self._shard_sizes_per_gpu_initial = np.array(epochs.shard_sizes(0))
+        self._shard_sizes_per_gpu = np.array(epochs.shard_sizes(cursor.epoch_number))
+        self._counter_per_gpu = np.array(borrowed)
+
+    def _mirror_counter(self) -> None:
+        steps = self._cursor.batch_index
+        if self._cursor.ended and self._this_epoch:
+            steps = max(steps, self._this_epoch.batches + self._this_epoch.skipped)
+        self._counter = self._mirrored_counter = self._counter_start + steps * self._counter_step
+
+    def _follow_subclass(self) -> None:
+        """Acts on what a subclass has written to `_counter` or `_size`."""
+        if self._counter < self._mirrored_counter:
+            self._start_epoch()
+        elif self._counter > self._mirrored_counter:
+            steps = -((self._counter_start - int(self._counter)) // self._counter_step)
+            if self._this_epoch:
+                steps = min(steps, self._this_epoch.batches)
+            self._cursor.batch_index = max(self._cursor.batch_index, steps)
+            self._mirrored_counter = self._counter
+        if self._size != self._mirrored_size:
+            size = int(self._size) * (self._num_gpus if self._reader_name else 1)
+            self._epoch_rule = self._choose_epochs(size, None, self._last_batch_padded)
+            self._this_epoch = self._current_epoch()
+            self._mirror_epoch()
 
     @property
     def size(self) -> int:
-        return self._epoch.size if self._epoch else -1
+        return self._size
 
     def __len__(self) -> int:
         """The number of batches in the current epoch."""
-        if self._epoch is None:
+        self._follow_subclass()
+        if self._this_epoch is None:
             raise ArgumentTypeError(
                 "The iterator has no length.", "Pass it `reader_name` or `size`."
             )
-        return self._epoch.batches
+        return self._this_epoch.batches
 
     def __bool__(self) -> bool:
         return True
 
     def __iter__(self) -> Self:
-        if self._is_at_end():
+        if self._first_batch is None and self._is_at_end():
+            self._mark_end()
             self.reset()
         return self
 
+    def __next__(self) -> Any:
+        raise NotImplementedError
+
+    def next(self) -> Any:
+        return next(self)
+
     def _is_at_end(self) -> bool:
-        cursor, epoch = self._cursor, self._epoch
+        self._follow_subclass()
+        cursor, epoch = self._cursor, self._this_epoch
         return cursor.ended or (epoch is not None and cursor.batch_index >= epoch.batches)
+
+    def _mark_end(self) -> None:
+        self._cursor.ended = True
+        self._mirror_counter()
+
+    def _end_iteration(self) -> NoReturn:
+        self._mark_end()
+        if self._auto_reset in ("yes", True):
+            self.reset()
+        raise StopIteration
 
     def _run_pipelines(self, skipping: bool = False) -> list[tuple[Any, ...]]:
         """A batch that fails still counts, on every pipeline, so that epochs stay aligned.
@@ -226,8 +292,10 @@ class _Iterator(Generic[_Array]):
                 except Exception as failure:
                     failures.append(failure)
         finally:
-            if before != [pipeline._progress().step for pipeline in self._pipes] or any(
-                isinstance(failure, StopIteration) for failure in failures
+            if (
+                results
+                or before != [pipeline._progress().step for pipeline in self._pipes]
+                or any(isinstance(failure, StopIteration) for failure in failures)
             ):
                 self._cursor.batch_index += 1
                 self._cursor.skipped += skipping
@@ -235,49 +303,68 @@ class _Iterator(Generic[_Array]):
             raise failures[0]
         return results
 
-    def __next__(self) -> list[dict[str, _Array]]:
+    def _get_outputs(self) -> list[tuple[Any, ...]]:
+        """Each pipeline's outputs for the next step. It raises StopIteration after the last."""
+        if self._is_at_end():
+            self._end_iteration()
+        self._ever_consumed = True
         try:
-            if self._is_at_end():
-                raise StopIteration
-            results = self._run_pipelines()
+            return self._run_pipelines()
         except StopIteration:
-            self._cursor.ended = True
-            if self._auto_reset:
-                self.reset()
-            raise
-        counts: Sequence[int | None] = [self.batch_size] * len(results)
-        if self._epochs and self._last_batch_policy is LastBatchPolicy.PARTIAL:
-            counts = self._epochs.real_samples(
-                self._cursor.epoch_number, self._cursor.batch_index - 1
-            )
+            self._end_iteration()
+
+    def _schedule_runs(self, release_outputs: bool = True) -> None:
+        for pipeline in self._pipes:
+            pipeline._running().run_ahead()
+
+    def _advance_and_check_drop_last(
+        self, dry_run: bool = False, end_iteration: bool = True
+    ) -> bool:
+        """Counts the step. A batch to drop never gets this far; a dry run tells if one is next."""
+        if dry_run:
+            return self._last_batch_policy is LastBatchPolicy.DROP and self._is_at_end()
+        self._mirror_counter()
+        return False
+
+    def _real_samples(self) -> list[int | None]:
+        """How many samples of each pipeline's latest batch belong to the epoch.
+
+        None stands for a pipeline that takes no part in the step.
+        """
+        if self._epoch_rule is None:
+            return [self.batch_size] * self._num_gpus
+        counts = self._epoch_rule.real_samples(
+            self._cursor.epoch_number, self._cursor.batch_index - 1
+        )
         return [
-            self._name(outputs, count - sum(slot < count for slot in pipeline._dropped_slots))
-            for pipeline, outputs, count in zip(self._pipes, results, counts, strict=True)
-            if count is not None
+            None if count is None else _without_dropped(pipeline, count)
+            for pipeline, count in zip(self._pipes, counts, strict=True)
         ]
 
-    def _name(self, outputs: Sequence[Any], count: int) -> dict[str, _Array]:
-        named = {}
-        for name, output in zip(self.output_map, outputs, strict=True):
-            tensor = output._as_one(output._dense_shape(f"The output {name!r}"), "")
-            named[name] = self._to_framework(tensor, count if count < len(output) else None)
-        return named
-
-    def next(self) -> list[dict[str, _Array]]:
-        return next(self)
+    def _remove_padded(self) -> tuple[Array | bool, Array | int]:
+        """Whether each pipeline's latest batch must be cut short, and to how many samples."""
+        if self._last_batch_policy is not LastBatchPolicy.PARTIAL:
+            return False, -1
+        counts = np.array([count or 0 for count in self._real_samples()])
+        return counts < self.batch_size, counts
 
     def reset(self) -> None:
         """Starts the next epoch. In the middle of one it only warns."""
-        if not self._is_at_end():
-            if self._cursor.batch_index:
-                _warn("reset() does nothing in the middle of an epoch.")
-            return
-        for _ in range(self._cursor.skipped, self._epoch.skipped if self._epoch else 0):
+        if self._first_batch is None and self._is_at_end():
+            self._start_epoch()
+        elif self._cursor.batch_index:
+            _warn("reset() does nothing in the middle of an epoch.")
+
+    def _start_epoch(self) -> None:
+        epoch, cursor = self._this_epoch, self._cursor
+        is_served = epoch and (cursor.ended or cursor.batch_index >= epoch.batches)
+        for _ in range(cursor.skipped, epoch.skipped if epoch and is_served else 0):
             # Nobody would have seen these samples.
             with contextlib.suppress(SampleError, StopIteration):
                 self._run_pipelines(skipping=True)
         self._cursor.start_epoch()
-        self._epoch = self._current_epoch()
+        self._this_epoch = self._current_epoch()
+        self._mirror_epoch()
         for pipeline in self._pipes:
             # A source that ends here must have been asked once more to show it.
             pipeline._running().run_ahead()

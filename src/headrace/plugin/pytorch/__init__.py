@@ -1,35 +1,39 @@
 """Batches as PyTorch tensors, without a copy."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from typing import TYPE_CHECKING
 
-import torch
-
-from headrace.errors import DeviceError
-from headrace.pipeline import Pipeline
+from headrace._dali.lacking import missing_attribute
+from headrace._surface.classes import make_class as _make_class
 from headrace.plugin._epochs import LastBatchPolicy
-from headrace.plugin.base_iterator import _Iterator
-from headrace.tensors import TensorGPU
+from headrace.plugin.base_iterator import _DaliBaseIterator as _DaliBaseIterator
+from headrace.plugin.pytorch import fn
+from headrace.plugin.pytorch._iterators import (
+    DALIClassificationIterator,
+    DALIGenericIterator,
+    DALIRaggedIterator,
+)
+from headrace.plugin.pytorch._loader import ImageLoader, image_loader
+from headrace.plugin.pytorch.torch_utils import feed_ndarray, to_torch_type
+from headrace.tensors import TensorCPU, TensorGPU, TensorListGPU
 
-__all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy"]
+TorchPythonFunction = _make_class(fn._TorchPythonFunction, __name__, "TorchPythonFunction")
 
+__all__ = [
+    "DALIClassificationIterator",
+    "DALIGenericIterator",
+    "DALIRaggedIterator",
+    "ImageLoader",
+    "LastBatchPolicy",
+    "TensorCPU",
+    "TensorGPU",
+    "TensorListGPU",
+    "TorchPythonFunction",
+    "feed_ndarray",
+    "fn",
+    "image_loader",
+    "to_torch_type",
+]
 
-class DALIGenericIterator(_Iterator[torch.Tensor]):
-    __doc__ = _Iterator.__doc__
-
-    def _to_framework(self, tensor: Any, samples: int | None) -> torch.Tensor:
-        if isinstance(tensor, TensorGPU) and not torch.cuda.is_available():
-            raise DeviceError(
-                f"The batch is on the GPU, but this PyTorch ({torch.__version__}) cannot use one.",
-                "Install a CUDA build of PyTorch that suits the driver, or return outputs with "
-                ".cpu().",
-            )
-        result = torch.from_dlpack(tensor)
-        return result if samples is None else result[:samples]
-
-
-class DALIClassificationIterator(DALIGenericIterator):
-    """A DALIGenericIterator whose two outputs are named "data" and "label"."""
-
-    def __init__(self, pipelines: Pipeline | Sequence[Pipeline], *args: Any, **kwargs: Any) -> None:
-        super().__init__(pipelines, ["data", "label"], *args, **kwargs)
+if not TYPE_CHECKING:
+    __getattr__ = functools.partial(missing_attribute, __name__)

@@ -1,0 +1,170 @@
+"""Where `image_loader` gets its files and labels: a folder of classes, or tars."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace import fn
+from headrace._batch import Array, Batch, Workspace
+from headrace._graph import values
+from headrace._graph.arguments import Maybe, Required, parse_value
+from headrace._graph.nodes import DataNode, call
+from headrace._graph.operator import Operator, Step
+from headrace._operators.readers import Contents, Reader
+from headrace._storage import paths
+from headrace._storage.access import list_folder, map_concurrently
+from headrace._storage.file_table import FileOrigins, FileTable
+from headrace._storage.names import Names
+from headrace.errors import ArgumentError, SampleError
+from headrace.pipeline import Pipeline
+
+_EXTENSIONS = ("jpg", "jpeg", "png", "ppm", "bmp", "pgm", "tif", "tiff", "webp")
+_ENDINGS = tuple(f".{extension}" for extension in _EXTENSIONS)
+_MOST_DIGITS, _LONGEST_LABEL = 9, 32
+_LISTING_THREADS = 8
+
+
+def _images_under(root: str, folder: str) -> Iterator[str]:
+    folders, files = list_folder(paths.join(root, folder))
+    yield from (f"{folder}/{name}" for name in files if name.lower().endswith(_ENDINGS))
+    for name in folders:
+        yield from _images_under(root, f"{folder}/{name}")
+
+
+class Folder:
+    """A subfolder for each class, with its images at any depth."""
+
+    def __init__(self, root: str, folders: Sequence[str], classes: list[str] | None) -> None:
+        self.classes = list(folders) if classes is None else classes
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        if unknown := [name for name in folders if name not in numbers]:
+            raise ArgumentError(f"{root} has the subfolders {unknown[:5]}, which `classes` lacks.")
+        found = map_concurrently(
+            lambda folder: list(_images_under(root, folder)), folders, _LISTING_THREADS
+        )
+        if not any(found):
+            raise ArgumentError(
+                f"No subfolder of {root} holds a file that ends in {', '.join(_ENDINGS)}.",
+                "Give a folder that has a subfolder of images for each class, or tar files.",
+            )
+        self.table = FileTable(root, Names.of(name for names in found for name in names))
+        self.labels = np.array([numbers[name] for name in folders], np.int64).repeat(
+            [len(names) for names in found]
+        )
+
+    def read(self, **arguments: Any) -> Sequence[DataNode]:
+        return call(_FolderReader, (), {"folder": self, **arguments})
+
+
+class _FolderReader(Reader):
+    name = "readers.file"
+
+    folder: Required[Folder] = Required(values.anything, "The files and their labels.")
+
+    def output_count(self) -> int:
+        return 2
+
+    def find_samples(self) -> Contents:
+        return Contents.of_files(self.folder.table, self.folder.labels)
+
+    def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
+        table, labels = self.folder.table, self.folder.labels[indices]
+        return table.read(workspace, indices), Batch.of_dense(
+            labels, origins=FileOrigins(table, indices)
+        )
+
+
+class _ParseLabels(Operator):
+    """Reads each sample's text as a class number."""
+
+    name = "readers.webdataset"
+    devices = ("cpu",)
+
+    class_count = Maybe(values.bounded(1), "The numbers must be below this.")
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        (texts,) = inputs
+        lengths = texts.counts
+        columns = np.arange(min(lengths.max(), _LONGEST_LABEL) + 1)
+        # A row for each sample, with spaces after its text.
+        places = np.where(
+            columns < lengths[:, None], (lengths.cumsum() - lengths)[:, None] + columns, -1
+        )
+        rows = np.append(texts.flat(), np.uint8(ord(" ")))[places]
+        cells = np.strings.strip(rows.view(f"S{len(columns)}")[:, 0])
+        good = np.strings.isdigit(cells) & (np.strings.str_len(cells) <= _MOST_DIGITS)
+        good &= lengths <= _LONGEST_LABEL
+        labels = np.where(good, cells, b"0").astype(np.int64)
+        if self.class_count:
+            good &= labels < self.class_count
+        if not good.all():
+            wanted = f" from 0 to {self.class_count - 1}" if self.class_count else ""
+            raise SampleError._of(
+                [
+                    (i, f"the label is {bytes(cells[i])!r}, not a class number{wanted}")
+                    for i in np.flatnonzero(~good).tolist()
+                ],
+                "Give each image a .cls file that holds its class number as text, such as 17.",
+            )
+        return [Batch.of_dense(labels, origins=texts.origins)]
+
+
+class Tars:
+    """WebDataset archives, in which each image has a `.cls` file."""
+
+    def __init__(self, patterns: Sequence[str], classes: list[str] | None) -> None:
+        self._patterns, self._classes = patterns, classes
+        self._class_count = len(classes) if classes else None
+
+    def _read(self, *extensions: str, **arguments: Any) -> Any:
+        return fn.readers.webdataset(
+            paths=self._patterns, ext=extensions, case_sensitive_extensions=False, **arguments
+        )
+
+    def _parse(self, texts: DataNode) -> DataNode:
+        return call(_ParseLabels, [texts], {"class_count": self._class_count})[0]
+
+    def read(self, **arguments: Any) -> Sequence[DataNode]:
+        files, texts = self._read(
+            ";".join(_EXTENSIONS), "cls", missing_component_behavior="error", **arguments
+        )
+        return files, self._parse(texts)
+
+    @property
+    def classes(self) -> list[str]:
+        """Tars hold no names, so these are the numbers up to the largest label."""
+        if self._classes is None:
+            self._classes = [str(number) for number in range(self._largest_label() + 1)]
+        return self._classes
+
+    def _largest_label(self) -> int:
+        pipeline = Pipeline(batch_size=1024, on_error="drop", max_error_rate=1)
+        with pipeline:
+            texts = self._read("cls", missing_component_behavior="skip", name="Labels")
+            pipeline.set_outputs(self._parse(texts))
+        with contextlib.closing(pipeline):
+            steps = range(0, pipeline.epoch_size("Labels"), pipeline.max_batch_size)
+            return max(int(pipeline.run()[0].as_array().max(initial=0)) for _ in steps)
+
+
+def _names_tars(path: str) -> bool:
+    if os.path.exists(path):
+        return not os.path.isdir(path)
+    name = path.partition("?")[0] if paths.is_web(path) else path
+    return name.endswith(".tar") or any(mark in name for mark in "*{")
+
+
+def open_source(source: Any, classes: Any) -> Folder | Tars:
+    if classes is not None:
+        classes = parse_value("classes", values.list_of(values.text), classes)
+    given = [paths.absolute(p) for p in parse_value("source", values.list_of(values.path), source)]
+    if len(given) != 1 or _names_tars(given[0]):
+        return Tars(given, classes)
+    (root,) = given
+    folders, files = list_folder(root)
+    folders = [name for name in folders if not name.startswith(".")]
+    tars = [paths.join(root, name) for name in files if name.endswith(".tar")]
+    return Tars(tars, classes) if tars and not folders else Folder(root, folders, classes)

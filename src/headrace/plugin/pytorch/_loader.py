@@ -1,0 +1,381 @@
+"""A stand-in for PyTorch's DataLoader over an ImageFolder."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from headrace import fn
+from headrace._batch import Batch
+from headrace._enums import CPU_ONLY_DEVICE_ID, DALIDataType
+from headrace._graph import values
+from headrace._graph.arguments import parse_value
+from headrace._operators.readers import Reader
+from headrace._runtime.checkpoint import Progress, require_same
+from headrace.errors import ArgumentError, ArgumentTypeError, Error, SampleError
+from headrace.pipeline import Pipeline
+from headrace.plugin._epochs import LastBatchPolicy, ReaderEpochs
+from headrace.plugin._iterator import capsule
+from headrace.plugin.base_iterator import _without_dropped
+from headrace.plugin.pytorch._labelled_images import Folder, Tars, open_source
+from headrace.plugin.pytorch.torch_utils import _require_cuda
+
+_TYPES = {torch.float32: DALIDataType.FLOAT, torch.float16: DALIDataType.FLOAT16}
+_VALIDATION_MARGIN = 256 / 224
+_READER = "Reader"
+_STATE_ADVICE = "Load it into a loader with the arguments and the data that it was saved from."
+_DATALOADER_ARGUMENTS = {
+    "shuffle": "train=True shuffles, and train=False does not.",
+    "sampler": "Use `shard_id` and `num_shards`.",
+    "num_workers": "The work is done by threads: use `num_threads`.",
+    "persistent_workers": "Leave it out: the threads always stay.",
+    "pin_memory": "Leave it out: batches are made on `device`.",
+    "prefetch_factor": "Use `prefetch_queue_depth`.",
+    "transform": "Write a pipeline for other transforms, and give it to DALIGenericIterator.",
+    "checkpoint": "Use load_state_dict().",
+}
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    train: bool
+    size: int
+    channels_last: bool
+    dtype: DALIDataType
+    mean: Sequence[float]
+    std: Sequence[float]
+    on_gpu: bool
+
+    def apply(self, files: Any) -> Any:
+        device, square = "mixed" if self.on_gpu else "cpu", [self.size, self.size]
+        last_step: dict[str, Any] = {"crop": square}
+        if self.train:
+            x = fn.decoders.image_random_crop(files, device=device, random_area=[0.08, 1.0])
+            x, last_step = fn.resize(x, size=square), {"mirror": fn.random.coin_flip()}
+        else:
+            x = fn.decoders.image(files, device=device)
+            x = fn.resize(x, resize_shorter=round(self.size * _VALIDATION_MARGIN))
+        return fn.crop_mirror_normalize(
+            x,
+            dtype=self.dtype,
+            mean=[255 * value for value in self.mean],
+            std=[255 * value for value in self.std],
+            output_layout="HWC" if self.channels_last else "CHW",
+            **last_step,
+        )
+
+    def tensor(self, images: Batch, count: int) -> torch.Tensor:
+        if not self.channels_last:
+            return torch.from_dlpack(capsule(images, [count, 3, self.size, self.size]))
+        tensor = torch.from_dlpack(capsule(images, [count, self.size, self.size, 3]))
+        return tensor.permute(0, 3, 1, 2)
+
+
+@dataclass(frozen=True)
+class _DataSet:
+    """What training loops ask of `loader.dataset`."""
+
+    _source: Folder | Tars
+    _size: int
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def classes(self) -> list[str]:
+        return self._source.classes
+
+    @property
+    def class_to_idx(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes)}
+
+
+class ImageLoader:
+    """What `image_loader` gives. Each `for` loop over it is an epoch of `(images, labels)`.
+
+    The reader pads every epoch to one length, so the pipeline's step tells the epoch and the batch.
+
+    Attributes:
+        batch_size: The samples in a whole batch.
+        dataset: Has `classes`, `class_to_idx` and, as its length, the samples in all shards.
+        pipeline: The Pipeline, for its `bad_samples`, `stats()` and `explain()`.
+    """
+
+    batch_sampler = None  # Lightning reads it from whatever has a `sampler`
+
+    def __init__(
+        self,
+        source: Folder | Tars,
+        recipe: _Recipe,
+        drop_last: bool,
+        shard: tuple[int, int],
+        seed: int,
+        pipeline_arguments: Mapping[str, Any],
+    ) -> None:
+        self._source, self._recipe, self.drop_last = source, recipe, drop_last
+        self._shard_id, self._num_shards = shard
+        self._seed, self._pipeline_arguments = seed, pipeline_arguments
+        self.pipeline = self._build(seed)
+        self.batch_size = self.pipeline.max_batch_size
+        meta = self.pipeline.reader_meta(_READER)
+        self.dataset = _DataSet(source, meta["epoch_size"])
+        policy = LastBatchPolicy.DROP if drop_last else LastBatchPolicy.PARTIAL
+        self._epochs = ReaderEpochs([meta], self.batch_size, policy)
+        self._epoch = self._epochs.epoch(0, 0)
+        self._period = self._epoch.batches + self._epoch.skipped
+        if not self._epoch.batches:
+            raise ArgumentError(
+                f"An epoch of {self._epoch.size} samples has no whole batch of {self.batch_size}, "
+                "so drop_last=True leaves nothing."
+            )
+        self._is_restored = False
+        self._chosen_epoch: int | None = None
+        self._loops = 0
+
+    def _build(self, seed: int) -> Pipeline:
+        pipeline = Pipeline(seed=(seed + self._shard_id) % 2**64, **self._pipeline_arguments)
+        with pipeline:
+            files, labels = self._source.read(
+                name=_READER,
+                random_shuffle=self._recipe.train,
+                stick_to_shard=not self._recipe.train,
+                pad_last_batch=True,
+                shard_id=self._shard_id,
+                num_shards=self._num_shards,
+            )
+            images = self._recipe.apply(files)
+            pipeline.set_outputs(images, labels.gpu() if self._recipe.on_gpu else labels)
+        pipeline.build()
+        if pipeline._gpu:
+            _require_cuda()
+        return pipeline
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes' names, in the order of their labels."""
+        return self._source.classes
+
+    @property
+    def sampler(self) -> Any:
+        """Lightning and distributed training loops call `loader.sampler.set_epoch`."""
+        return SimpleNamespace(set_epoch=self.set_epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch that the next loop gives. Without it, one follows another."""
+        epoch = parse_value("epoch", values.bounded(0), epoch)
+        self._chosen_epoch = epoch if self._recipe.train else None
+
+    def __len__(self) -> int:
+        return self._epoch.batches
+
+    def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        return _Loop(self)
+
+    def _step(self) -> int:
+        return self.pipeline._progress().step
+
+    def _seek(self, step: int) -> None:
+        pipeline = self.pipeline
+        if step == self._step() + 1:  # cheaper than to throw away what was prefetched
+            with contextlib.suppress(SampleError):
+                pipeline.run()
+        if step != self._step():
+            executor, pipeline._executor = pipeline._executor, None
+            pipeline._resting = Progress(step, step * self.batch_size)
+            if executor:
+                executor.close()
+
+    def _start_loop(self) -> int:
+        """Gives the step at which the loop ends."""
+        epoch, index = divmod(self._step(), self._period)
+        goes_on = self._is_restored and index < len(self) and self._chosen_epoch in (None, epoch)
+        if not goes_on:
+            epoch = epoch + (index > 0) if self._chosen_epoch is None else self._chosen_epoch
+            self._seek(epoch * self._period)
+        self._is_restored, self._chosen_epoch = False, None
+        self._loops += 1
+        return epoch * self._period + len(self)
+
+    def _next_batch(self) -> tuple[torch.Tensor, torch.Tensor]:
+        epoch, index = divmod(self._step(), self._period)
+        images, labels = (output._batch for output in self.pipeline.run())
+        count = len(labels)
+        if index == self._period - 1:
+            # In training a smaller shard repeats a sample, so that no rank has an empty batch.
+            slots = (
+                self._epoch.size - index * self.batch_size
+                if self._recipe.train
+                else self._epochs.real_samples(epoch, index)[0] or 0
+            )
+            count = min(count, _without_dropped(self.pipeline, slots))
+        return self._recipe.tensor(images, count), torch.from_dlpack(capsule(labels, [count]))
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "batch_size": self.batch_size,
+            "train": self._recipe.train,
+            "num_shards": self._num_shards,
+        }
+
+    def _reader(self) -> Reader:
+        operators = self.pipeline._built_plan().operators.values()
+        return next(operator for operator in operators if isinstance(operator, Reader))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loader stands, as plain values. One rank's state serves all ranks."""
+        return {
+            "seed": self._seed,
+            "step": self._step(),
+            "settings": self._settings(),
+            "data_set": copy.deepcopy(self._reader().identity()),
+            "shard_id": self._shard_id,
+            "bad_samples": self.pipeline._bad_samples.state(),
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next loop give the batches that would have followed `state_dict()`."""
+        keys = {"seed", "step", "settings", "data_set", "shard_id", "bad_samples"}
+        if not isinstance(state_dict, Mapping) or not keys <= state_dict.keys():
+            raise ArgumentError("The state does not come from an image_loader's state_dict().")
+        for name, value in self._settings().items():
+            require_same(f"{name}=", state_dict["settings"].get(name), value, _STATE_ADVICE)
+        if difference := self._reader().difference_from(state_dict["data_set"]):
+            raise ArgumentError(f"The state is from another data set: {difference}.", _STATE_ADVICE)
+        if (seed := state_dict["seed"]) != self._seed:
+            former, self.pipeline, self._seed = self.pipeline, self._build(seed), seed
+            former.close()
+        self._seek(state_dict["step"])
+        if state_dict["shard_id"] == self._shard_id:
+            self.pipeline._bad_samples.restore(state_dict["bad_samples"])
+        self._is_restored = True
+        self._loops += 1
+
+    def close(self) -> None:
+        """Stops the threads and returns the memory, as dropping the loader does."""
+        self.pipeline.close()
+
+
+class _Loop(Iterator[tuple[torch.Tensor, torch.Tensor]]):
+    """One epoch. It begins at the first batch, since Lightning sets the epoch after `iter`."""
+
+    def __init__(self, loader: ImageLoader) -> None:
+        self._loader = loader
+        self._number: int | None = None
+        self._is_over = False
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> tuple[torch.Tensor, torch.Tensor]:
+        loader = self._loader
+        if self._is_over:
+            raise StopIteration
+        if self._number is None:
+            self._end = loader._start_loop()
+            self._number = loader._loops
+        if self._number != loader._loops:
+            raise Error(
+                "The loader has left this loop's epoch, for another loop or for a loaded state.",
+                "Make a second loader for a second loop at the same time.",
+            )
+        try:
+            return loader._next_batch()
+        finally:
+            self._is_over = loader._step() >= self._end
+
+
+def _device_id(device: Any) -> int:
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise ArgumentError(f'`device` must be "cpu" or a GPU, but is {device!r}.') from None
+    if device.type == "cpu":
+        return CPU_ONLY_DEVICE_ID
+    if device.type != "cuda":
+        raise ArgumentError(
+            f"Batches cannot be made on {device}.", 'Pass device="cpu", and move them with .to().'
+        )
+    _require_cuda()
+    return int(torch.cuda.current_device() if device.index is None else device.index)
+
+
+def image_loader(
+    source: Any,
+    batch_size: int,
+    train: bool = True,
+    size: int = 224,
+    *,
+    channels_last: bool = False,
+    dtype: torch.dtype = torch.float32,
+    device: Any = None,
+    mean: Sequence[float] = (0.485, 0.456, 0.406),
+    std: Sequence[float] = (0.229, 0.224, 0.225),
+    classes: Sequence[str] | None = None,
+    drop_last: bool = False,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    seed: int | None = None,
+    **pipeline_arguments: Any,
+) -> ImageLoader:
+    """Stands in for `DataLoader(ImageFolder(...))` with the usual ImageNet transforms.
+
+    Args:
+        source: A folder with a subfolder for each class; or WebDataset tars with a `.cls` file for
+            each image, as a path, a pattern, a list or their folder. Each may be a URL.
+        batch_size: The samples in a batch, on each shard.
+        train: Shuffles, takes a random resized crop and flips. If False, it takes the centre of
+            each image, in order and exactly once.
+        size: The images' height and width.
+        channels_last: Gives the images in `torch.channels_last` format. Their shape stays NCHW.
+        dtype: `torch.float32` or `torch.float16`.
+        device: Where the batches are made. By default the current GPU, if there is one.
+        mean: Taken from each channel, whose values are from 0 to 1.
+        std: What each channel is then divided by.
+        classes: The classes' names, in the order of their labels.
+        drop_last: Leaves out an epoch's last batch if it is short.
+        shard_id: The part of the data that this process reads, such as its rank.
+        num_shards: The number of parts.
+        seed: Fixes the order and the crops; give all shards the same. By default it is drawn from
+            PyTorch's generator, or is 0 if there are several shards.
+        pipeline_arguments: Those of `Pipeline`, such as `on_error` and `num_threads`.
+    """
+    for name in pipeline_arguments.keys() & _DATALOADER_ARGUMENTS.keys():
+        raise ArgumentTypeError(
+            f"image_loader has no argument `{name}`.", _DATALOADER_ARGUMENTS[name]
+        )
+    if dtype not in _TYPES:
+        raise ArgumentError(f"`dtype` must be torch.float32 or torch.float16, but is {dtype}.")
+    if pipeline_arguments.get("device_id") is None:
+        pipeline_arguments["device_id"] = _device_id(device)
+    elif device is not None:
+        raise ArgumentError("`device` and `device_id` cannot be given together.")
+    recipe = _Recipe(
+        parse_value("train", values.boolean, train),
+        parse_value("size", values.bounded(1), size),
+        parse_value("channels_last", values.boolean, channels_last),
+        _TYPES[dtype],
+        parse_value("mean", values.list_of(values.real), mean),
+        parse_value("std", values.list_of(values.real), std),
+        pipeline_arguments["device_id"] != CPU_ONLY_DEVICE_ID,
+    )
+    shard = (
+        parse_value("shard_id", values.bounded(0), shard_id),
+        parse_value("num_shards", values.bounded(1), num_shards),
+    )
+    if seed is None:
+        draws = recipe.train and num_shards == 1
+        seed = int(torch.randint(2**62, (), device="cpu")) if draws else 0
+    return ImageLoader(
+        open_source(source, classes),
+        recipe,
+        parse_value("drop_last", values.boolean, drop_last),
+        shard,
+        parse_value("seed", values.bounded(0, 2**64 - 1), seed),
+        {"batch_size": batch_size, **pipeline_arguments},
+    )

@@ -1,0 +1,55 @@
+"""The user's PyTorch functions as operators."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from headrace._batch import Batch, Origins, Workspace
+from headrace._operators.python_function import _UserFunction
+from headrace._primitives import gather
+from headrace._surface.functions import make_function
+from headrace.plugin._iterator import sample_capsules
+from headrace.plugin.pytorch.torch_utils import _require_cuda
+
+
+@functools.cache
+def _stream_on(device: int) -> torch.cuda.Stream:
+    """The default stream would make every batch wait for the training step."""
+    _require_cuda()
+    torch.cuda.synchronize(device)  # the function may use tensors that were just made
+    return torch.cuda.Stream(device)
+
+
+class _TorchPythonFunction(_UserFunction):
+    """As `fn.python_function`, with PyTorch tensors on either device.
+
+    On the GPU the function runs on a stream of its own, with the pipeline's GPU as the current one.
+    """
+
+    name = "torch_python_function"
+
+    def apply(
+        self, workspace: Workspace, size: int, inputs: Sequence[Batch], origins: Origins | None
+    ) -> list[Batch]:
+        def keep(data: Any) -> Any:
+            if isinstance(data, torch.Tensor):
+                return data.detach().clone(memory_format=torch.contiguous_format)
+            return gather.snapshot(workspace, data)
+
+        def call() -> list[Batch]:
+            arguments = [list(map(torch.from_dlpack, sample_capsules(batch))) for batch in inputs]
+            return self.call(workspace, size, arguments, origins, keep)
+
+        if not (workspace.on_gpu and workspace.gpu):
+            return call()
+        stream = _stream_on(workspace.gpu.id)
+        with torch.cuda.device(workspace.gpu.id), torch.cuda.stream(stream):
+            try:
+                return call()
+            finally:
+                stream.synchronize()
+
+
+torch_python_function = make_function(_TorchPythonFunction, __name__, _TorchPythonFunction.name)
