@@ -12,13 +12,12 @@ def find_jpegs(folder):
     return files
 
 
-def make_iterator(package, files, device, *, recipe="train", decoder=None, **pipeline_arguments):
+def make_pipeline(package, files, device, *, recipe="train", decoder=None, **pipeline_arguments):
     """`package` is "headrace" or "nvidia.dali". `decoder` has extra arguments for the decoder.
 
     `files` is a list of them, or a function that calls a reader with the arguments it is given.
     """
     library = importlib.import_module(package)
-    plugin = importlib.import_module(f"{package}.plugin.pytorch")
     fn, types = library.fn, library.types
     decoder = {"device": "mixed" if device == "gpu" else "cpu", **(decoder or {})}
     normalize = {"dtype": types.FLOAT16, "mean": [124, 116, 104], "std": [58, 57, 57]}
@@ -34,5 +33,11 @@ def make_iterator(package, files, device, *, recipe="train", decoder=None, **pip
         x = fn.resize(fn.decoders.image(jpegs, **decoder), resize_shorter=256)
         return fn.crop_mirror_normalize(x, crop=[224, 224], **normalize), labels
 
-    pipeline = graph()
+    return graph()
+
+
+def make_iterator(package, files, device, **arguments):
+    """The pipeline, and a PyTorch iterator over it."""
+    plugin = importlib.import_module(f"{package}.plugin.pytorch")
+    pipeline = make_pipeline(package, files, device, **arguments)
     return pipeline, plugin.DALIGenericIterator(pipeline, ["data", "label"], reader_name="Reader")
