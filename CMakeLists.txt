@@ -15,7 +15,7 @@ find_package(nanobind CONFIG REQUIRED)
 function(headrace_target name)
   target_include_directories(${name} PRIVATE src/headrace/_cuda)
   # Fused multiply-adds would round differently from one machine to the next.
-  target_compile_options(${name} PRIVATE -Wall -Wextra -ffp-contract=off -fno-trapping-math -fno-strict-aliasing)
+  target_compile_options(${name} PRIVATE -Wall -Wextra -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-strict-aliasing)
   if(HEADRACE_SANITIZE)
     target_compile_options(${name} PRIVATE -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
     target_link_options(${name} PRIVATE -fsanitize=address,undefined)

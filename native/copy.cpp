@@ -1,5 +1,7 @@
 #include "copy.h"
 
+#include "ragged.h"
+
 namespace headrace {
 
 void copy_ranges(Lane& lane, bool on_gpu, const Copy* copies, size_t count) {
@@ -11,12 +13,27 @@ void copy_ranges(Lane& lane, bool on_gpu, const Copy* copies, size_t count) {
     }
     return call.finish();
   }
-  i64 words = 0;
-  for (size_t i = 0; i < count; ++i) words += copies[i].size / 16;
-  lane.for_each(count, words, [&](size_t i) {
-    if (copies[i].size == 0) return;
-    std::memcpy(pointer(copies[i].target), pointer(copies[i].source), copies[i].size);
-  });
+  const auto copy_piece = [&](size_t i, i64 begin, i64 end) {
+    std::memcpy(pointer(copies[i].target + begin), pointer(copies[i].source + begin), end - begin);
+  };
+  i64 bytes = 0;
+  for (size_t i = 0; i < count; ++i) bytes += copies[i].size;
+  if (bytes > 16 * Lane::kLightWork) {
+    return for_each_piece(
+        lane, count, [&](size_t i) { return copies[i].size; }, 4 << 20, copy_piece);
+  }
+  for (size_t i = 0; i < count; ++i) {
+    if (copies[i].size) copy_piece(i, 0, copies[i].size);
+  }
+}
+
+void gather_on_gpu(Lane& lane, const Copy* copies, size_t count) {
+  GpuCall call(lane);
+  GatherParams params{{}, call.describe(copies, count)};
+  const u32 tiles = call.tile(params.tiles, count,
+                              [&](size_t i) { return ceil_div(copies[i].size, kGatherTile); });
+  call.launch("gather", "gather_ranges", tiles, kGatherThreads, params);
+  call.finish();
 }
 
 }  // namespace headrace

@@ -1,14 +1,14 @@
 #pragma once
 
+#include "kernels/gather.cuh"
 #include "lane.h"
 
 namespace headrace {
 
-struct Copy {
-  u64 target, source, size;
-};
-
 // With `on_gpu`, either end of each copy may be device memory.
 void copy_ranges(Lane& lane, bool on_gpu, const Copy* copies, size_t count);
+
+// All ranges are in the memory of the lane's GPU.
+void gather_on_gpu(Lane& lane, const Copy* copies, size_t count);
 
 }  // namespace headrace

@@ -112,7 +112,7 @@ bool MemoryPool::take_idle(size_t size, bool may_wait, Block& block) {
 }
 
 void MemoryPool::take_back(Block block, bool shared) noexcept {
-  if (shared && memory_ == Memory::kDevice) {
+  if (shared && memory_ != Memory::kHost) {
     // The consumer may have queued work on any stream, so the event covers the whole context.
     const Gpu::Scope scope(*gpu_);
     try {

@@ -1,5 +1,7 @@
 #include "random.h"
 
+#include "ragged.h"
+
 namespace headrace {
 
 void fill_random(Lane& lane, bool on_gpu, RandomParams params, size_t samples, size_t choices) {
@@ -14,9 +16,9 @@ void fill_random(Lane& lane, bool on_gpu, RandomParams params, size_t samples, s
     call.launch("random", "random_fill", tiles, kRandomThreads, params);
     return call.finish();
   }
-  i64 elements = 0;
-  for (size_t i = 0; i < samples; ++i) elements += draws[i].count;
-  lane.for_each(samples, elements, [&](size_t i) { draw_range(params, i, 0, draws[i].count, 1); });
+  for_each_piece(
+      lane, samples, [&](size_t i) { return draws[i].count; }, 1 << 16,
+      [&](size_t i, i64 begin, i64 end) { draw_range(params, i, begin, end, 1); });
 }
 
 // A Feistel network over the next even power of two, applied again until the result is in range.

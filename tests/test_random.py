@@ -112,7 +112,7 @@ def test_bad_arguments(operator, arguments):
 @pytest.mark.parametrize(("height", "width"), [(375, 500), (1, 1), (3, 1000), (1000, 3)])
 def test_random_crops_stay_inside_and_within_their_limits(height, width):
     top, left, h, w = random_crops(
-        1, 0, np.full(3000, height), np.full(3000, width), (0.1, 0.6), (0.5, 2.0), 10
+        1, np.arange(3000), np.full(3000, height), np.full(3000, width), (0.1, 0.6), (0.5, 2.0), 10
     )
     assert min(top.min(), left.min(), h.min() - 1, w.min() - 1) >= 0
     assert (top + h).max() == height

@@ -122,9 +122,7 @@ nb::dict py_list_features(nb::bytes record) {
   return features;
 }
 
-}  // namespace
-
-void bind_archives(nb::module_& module) {
+void bind(nb::module_& module) {
   using ArchiveTuples = std::vector<std::tuple<nb::bytes, i64, i64>>;
   nb::class_<Archives>(module, "Archives")
       .def("__init__", [](Archives* self, const ArchiveTuples& archives) {
@@ -154,4 +152,7 @@ void bind_archives(nb::module_& module) {
   module.def("list_features", py_list_features);
 }
 
+const Binding binding(bind);
+
+}  // namespace
 }  // namespace headrace

@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <optional>
 #include <vector>
 
 #include "../shapes.h"
@@ -42,17 +43,31 @@ class Records {
 // An int64 array with a row for each sample.
 class ShapesArgument : Records<const i64>, public Shapes {
  public:
-  explicit ShapesArgument(nb::handle array) : Records(array), Shapes{data(), rows(), columns()} {}
+  explicit ShapesArgument(nb::handle array, size_t expected_rows = kAnyRows)
+      : Records(array, expected_rows), Shapes{data(), rows(), columns()} {}
 };
 
-void bind_archives(nb::module_& module);
-void bind_devices(nb::module_& module);
-void bind_dlpack(nb::module_& module);
-void bind_files(nb::module_& module);
-void bind_images(nb::module_& module);
-void bind_masks(nb::module_& module);
-void bind_npy(nb::module_& module);
-void bind_random(nb::module_& module);
-void bind_transform(nb::module_& module);
+// Light work takes less time than getting the GIL back.
+class UnlockedIf {
+ public:
+  explicit UnlockedIf(bool is_heavy) {
+    if (is_heavy) unlocked_.emplace();
+  }
+
+ private:
+  std::optional<nb::gil_scoped_release> unlocked_;
+};
+
+// A file's static Binding adds its functions to the module.
+struct Binding {
+  using Bind = void (*)(nb::module_&);
+
+  static std::vector<Bind>& all() {
+    static std::vector<Bind> bindings;
+    return bindings;
+  }
+
+  explicit Binding(Bind bind) { all().push_back(bind); }
+};
 
 }  // namespace headrace

@@ -22,15 +22,17 @@ struct ResourcesHandle {
 // Only there to have nanobind make an exception class.
 struct Unthrown : std::exception {};
 
-void py_copy(Lane& lane, bool on_gpu, nb::handle py_copies) {
+void py_copy(Lane& lane, bool on_gpu, bool within_gpu, nb::handle py_copies) {
   const Records<const u64> numbers(py_copies);
-  const nb::gil_scoped_release unlocked;
-  copy_ranges(lane, on_gpu, reinterpret_cast<const Copy*>(numbers.data()), numbers.size() / 3);
+  const Copy* copies = reinterpret_cast<const Copy*>(numbers.data());
+  u64 bytes = 0;
+  for (size_t i = 0; i < numbers.rows(); ++i) bytes += copies[i].size;
+  const UnlockedIf unlocked(on_gpu || bytes > 16 * Lane::kLightWork);
+  within_gpu ? gather_on_gpu(lane, copies, numbers.rows())
+             : copy_ranges(lane, on_gpu, copies, numbers.rows());
 }
 
-}  // namespace
-
-void bind_devices(nb::module_& module) {
+void bind(nb::module_& module) {
   using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
   nb::exception<cuda::Error>(module, "CudaError", PyExc_RuntimeError);
   nb::exception<OutOfMemory>(module, "OutOfMemory", PyExc_MemoryError);
@@ -103,4 +105,7 @@ void bind_devices(nb::module_& module) {
       });
 }
 
+const Binding binding(bind);
+
+}  // namespace
 }  // namespace headrace

@@ -22,9 +22,7 @@ struct Imported {
   nb::ndarray<nb::ro> array;
 };
 
-}  // namespace
-
-void bind_dlpack(nb::module_& module) {
+void bind(nb::module_& module) {
   // The result has __dlpack__ and, on the CPU, the buffer protocol. It keeps `owner` alive.
   module.def("export_array", [](nb::handle owner, u64 address, const std::vector<size_t>& shape,
                                 i32 type, int gpu) {
@@ -58,4 +56,7 @@ void bind_dlpack(nb::module_& module) {
       });
 }
 
+const Binding binding(bind);
+
+}  // namespace
 }  // namespace headrace

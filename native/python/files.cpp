@@ -38,13 +38,14 @@ nb::tuple py_parse_list(nb::bytes py_text, char separator, nb::callable parse) {
                         entries.labels_are_whole);
 }
 
-}  // namespace
-
-void bind_files(nb::module_& module) {
+void bind(nb::module_& module) {
   nb::exception<BadData>(module, "BadData");
   nb::exception<OutOfFiles>(module, "OutOfFiles");
   module.def("read_files", py_read_files);
   module.def("parse_list", py_parse_list);
 }
 
+const Binding binding(bind);
+
+}  // namespace
 }  // namespace headrace

@@ -111,9 +111,7 @@ class Images {
   const bool adjust_orientation_;
 };
 
-}  // namespace
-
-void bind_images(nb::module_& module) {
+void bind(nb::module_& module) {
   nb::class_<JpegHeader>(module, "ImageHeader")
       .def_prop_ro("note", [](const JpegHeader& self) { return self.note; })
       .def_ro("height", &JpegHeader::height)
@@ -142,4 +140,7 @@ void bind_images(nb::module_& module) {
   });
 }
 
+const Binding binding(bind);
+
+}  // namespace
 }  // namespace headrace

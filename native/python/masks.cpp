@@ -60,12 +60,13 @@ nb::object py_expand_runs(std::string_view text) {
   return expand_runs(text, runs) ? nb::object(bytes_of(runs)) : nb::none();
 }
 
-}  // namespace
-
-void bind_masks(nb::module_& module) {
+void bind(nb::module_& module) {
   module.def("draw_masks", py_draw_masks);
   module.def("parse_polygons", py_parse_polygons);
   module.def("expand_runs", py_expand_runs);
 }
 
+const Binding binding(bind);
+
+}  // namespace
 }  // namespace headrace

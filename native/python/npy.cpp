@@ -33,9 +33,8 @@ nb::tuple open_files(Lane& lane, nb::bytes py_root, nb::handle py_names, nb::han
   const Records<const char> text(py_names);
   const Records<const i64> ends(py_ends), indices(py_indices);
   const FilePaths path_of{string_of(py_root), {text.data(), ends.data()}, indices.data()};
-  return open_arrays(lane, kinds, indices.size(), [&](size_t i) {
-    return NpyArray::in_file(path_of(i));
-  });
+  return open_arrays(lane, kinds, indices.size(),
+                     [&](size_t i) { return NpyArray::in_file(path_of(i)); });
 }
 
 nb::tuple open_buffers(Lane& lane, nb::handle py_addresses, nb::handle py_sizes, nb::handle kinds) {
@@ -60,12 +59,13 @@ nb::tuple read(const NpyArrays& arrays, Lane& lane, Memory memory, nb::handle py
       [&] { return read_regions(lane, memory, arrays.items, starts, shapes, type, fill); });
 }
 
-}  // namespace
-
-void bind_npy(nb::module_& module) {
+void bind(nb::module_& module) {
   nb::class_<NpyArrays>(module, "NpyArrays").def("extents", extents).def("read", read);
   module.def("open_npy_files", open_files);
   module.def("open_npy_buffers", open_buffers);
 }
 
+const Binding binding(bind);
+
+}  // namespace
 }  // namespace headrace

@@ -2,8 +2,6 @@
 
 #include <nanobind/stl/pair.h>
 
-#include <optional>
-
 #include "../random_crop.h"
 #include "bindings.h"
 
@@ -12,40 +10,38 @@ namespace {
 
 // `parameters` has a row (a, b) for each sample.
 void py_fill_random(Lane& lane, bool on_gpu, u64 target, nb::handle py_shapes, i32 type, u64 key,
-                    u64 first_position, i32 distribution, nb::handle py_parameters,
+                    nb::handle py_positions, i32 distribution, nb::handle py_parameters,
                     nb::handle py_choices) {
   const ShapesArgument shapes(py_shapes);
   const Records<const double> parameters(py_parameters, shapes.samples), choices(py_choices);
+  const Records<const i64> positions(py_positions, shapes.samples);
   std::vector<Draw> draws(shapes.samples);
   for (size_t i = 0; i < draws.size(); ++i) {
-    draws[i] = {target, shapes.elements(i), parameters[2 * i], parameters[2 * i + 1]};
+    draws[i] = {target, shapes.elements(i), u64(positions[i]), parameters[2 * i],
+                parameters[2 * i + 1]};
     target += draws[i].count * size_of(type);
   }
-  const RandomParams params{{},           draws.data(), choices.data(), key, first_position,
-                            distribution, type};
-  // A few numbers for each sample take less time than getting the GIL back.
-  std::optional<nb::gil_scoped_release> unlocked;
-  if (on_gpu || shapes.total_elements() > Lane::kLightWork) unlocked.emplace();
+  const RandomParams params{{}, draws.data(), choices.data(), key, distribution, type};
+  const UnlockedIf unlocked(on_gpu || shapes.total_elements() > Lane::kLightWork);
   fill_random(lane, on_gpu, params, draws.size(), choices.size());
 }
 
 // `windows` has four rows: top, left, height and width.
-void py_random_crops(u64 key, u64 first_position, std::pair<double, double> area,
+void py_random_crops(u64 key, nb::handle py_positions, std::pair<double, double> area,
                      std::pair<double, double> aspect_ratio, i32 attempts, nb::handle py_heights,
                      nb::handle py_widths, nb::handle py_windows) {
-  const Records<const i64> heights(py_heights), widths(py_widths, heights.size());
+  const Records<const i64> heights(py_heights), widths(py_widths, heights.size()),
+      positions(py_positions, heights.size());
   const Records<i64> windows(py_windows, 4);
   const size_t count = heights.size();
   for (size_t i = 0; i < count; ++i) {
     const auto window =
-        random_crop({area, aspect_ratio, attempts}, key, first_position + i, heights[i], widths[i]);
+        random_crop({area, aspect_ratio, attempts}, key, positions[i], heights[i], widths[i]);
     for (size_t row = 0; row < 4; ++row) windows[row * count + i] = window[row];
   }
 }
 
-}  // namespace
-
-void bind_random(nb::module_& module) {
+void bind(nb::module_& module) {
   module.def("fill_random", py_fill_random);
   module.def("random_crops", py_random_crops);
   module.def("philox", [](u64 key, u64 position, u64 index) {
@@ -58,4 +54,7 @@ void bind_random(nb::module_& module) {
   });
 }
 
+const Binding binding(bind);
+
+}  // namespace
 }  // namespace headrace

@@ -85,9 +85,7 @@ void py_transform(Lane& lane, bool on_gpu, const Geometry& geometry, const Plane
   transform(lane, on_gpu, planes, steps.recipe(geometry.samples(), planes));
 }
 
-}  // namespace
-
-void bind_transform(nb::module_& module) {
+void bind(nb::module_& module) {
   nb::class_<Geometry>(module, "Geometry")
       .def("__init__",
            [](Geometry* self, nb::handle shapes, const std::vector<i64>& strides) {
@@ -118,4 +116,7 @@ void bind_transform(nb::module_& module) {
   module.def("simd_level", simd_level);
 }
 
+const Binding binding(bind);
+
+}  // namespace
 }  // namespace headrace

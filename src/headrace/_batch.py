@@ -42,6 +42,20 @@ class Picked:
         return origins.describe(index) if origins else f"sample {sample}"
 
 
+@dataclass(frozen=True)
+class Chosen:
+    """The origins of some of a batch's samples."""
+
+    origins: Origins
+    indices: Array
+
+    def source_info(self, sample: int) -> str:
+        return self.origins.source_info(int(self.indices[sample]))
+
+    def describe(self, sample: int) -> str:
+        return self.origins.describe(int(self.indices[sample]))
+
+
 def data_type_of(numpy_type: np.dtype[Any]) -> DALIDataType:
     if (data_type := DATA_TYPES.get(numpy_type.newbyteorder("="))) is None:
         advice = (
@@ -143,6 +157,12 @@ class Batch:
         return replace(self, layout=layout)
 
 
+def _copies(target: Array | int, source: Array | int, size: Array | int) -> Array:
+    copies = np.empty((np.size(size), 3), np.int64)
+    copies[:, 0], copies[:, 1], copies[:, 2] = target, source, size
+    return copies
+
+
 @dataclass
 class Workspace:
     """What one batch's operators work with. A call on it returns when its work is done."""
@@ -199,9 +219,12 @@ class Workspace:
     def copy(
         self, target: Array | int, source: Array | int, size: Array | int, on_gpu: bool
     ) -> None:
-        copies = np.empty((np.size(size), 3), np.int64)
-        copies[:, 0], copies[:, 1], copies[:, 2] = target, source, size
-        _native.copy(self.lane, on_gpu, copies)
+        """With `on_gpu`, each range may lie anywhere, and takes a call to the driver."""
+        _native.copy(self.lane, on_gpu, False, _copies(target, source, size))
+
+    def gather(self, target: Array | int, source: Array | int, size: Array | int) -> None:
+        """Copies ranges that all lie on this workspace's device, in one launch."""
+        _native.copy(self.lane, self.on_gpu, self.on_gpu, _copies(target, source, size))
 
     def clone(self, batch: Batch) -> Batch:
         """A copy in this workspace's memory."""
@@ -209,19 +232,12 @@ class Workspace:
         self.copy(result.address, batch.address, batch.nbytes, bool(batch.gpu or result.gpu))
         return result
 
-    def take(self, batch: Batch, samples: Sequence[int]) -> Batch:
+    def take(self, batch: Batch, samples: Sequence[int] | Array) -> Batch:
         """Copies of some samples, on the batch's device."""
-        origins = Picked([(batch.origins, i) for i in samples]) if batch.origins else None
-        chosen = np.array(samples, np.int64)
-        result = self.beside(batch).allocate(
-            batch.shapes[chosen], batch.dtype, batch.layout, origins
-        )
-        self.copy(
-            result.addresses,
-            batch.addresses[chosen],
-            result.counts * result.itemsize,
-            bool(batch.gpu),
-        )
+        chosen, beside = np.array(samples, np.int64), self.beside(batch)
+        origins = Chosen(batch.origins, chosen) if batch.origins else None
+        result = beside.allocate(batch.shapes[chosen], batch.dtype, batch.layout, origins)
+        beside.gather(result.addresses, batch.addresses[chosen], result.counts * result.itemsize)
         return result
 
     def bring(self, batch: Batch) -> Batch:

@@ -205,7 +205,16 @@ def read_examples(
     /,
 ) -> _Read: ...
 def list_features(record: bytes, /) -> dict[str, int]: ...
-def copy(lane: Lane, on_gpu: bool, copies: _Array, /) -> None: ...
+def copy(lane: Lane, on_gpu: bool, within_gpu: bool, copies: _Array, /) -> None: ...
+def run_pointwise(
+    lane: Lane,
+    on_gpu: bool,
+    terms: Sequence[tuple[int, ...]],
+    sources: Sequence[tuple[Any, ...]],
+    by_pixels: bool,
+    positions: _Array,
+    /,
+) -> None: ...
 def transform(
     lane: Lane,
     on_gpu: bool,
@@ -224,7 +233,7 @@ def fill_random(
     shapes: _Array,
     type: int,
     key: int,
-    first_position: int,
+    positions: _Array,
     distribution: int,
     parameters: _Array,
     choices: _Array,
@@ -232,7 +241,7 @@ def fill_random(
 ) -> None: ...
 def random_crops(
     key: int,
-    first_position: int,
+    positions: _Array,
     area: tuple[float, float],
     aspect_ratio: tuple[float, float],
     attempts: int,

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 __all__ = [
     "ArgumentError",
@@ -70,6 +70,12 @@ class Error(RuntimeError):
     def _name_sources(self, describe: Callable[[int], str]) -> None:
         if self.sample is not None and self.source is None:
             self.source = describe(self.sample)
+
+    def _renumber(self, slots: Any) -> None:
+        """From a part of a batch, or from its frames, to the whole."""
+        for error in (self, *getattr(self, "others", ())):
+            if error.sample is not None:
+                error.sample = int(slots[error.sample])
 
     def _headline(self) -> list[str]:
         if self.sample is None:

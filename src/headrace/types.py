@@ -11,6 +11,9 @@ from headrace._enums import NUMPY_TYPES as _NUMPY_TYPES
 from headrace._enums import DALIDataType as DALIDataType
 from headrace._enums import DALIImageType as DALIImageType
 from headrace._enums import DALIInterpType as DALIInterpType
+from headrace._graph.constant_nodes import Constant as Constant
+from headrace._graph.constant_nodes import ConstantNode as ConstantNode
+from headrace._graph.constants import ScalarConstant as ScalarConstant
 from headrace._runtime.callbacks import BatchInfo as BatchInfo
 from headrace._runtime.callbacks import SampleInfo as SampleInfo
 

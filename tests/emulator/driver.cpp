@@ -8,9 +8,11 @@
 #include "device.h"
 
 // The kernels need device.h first.
+#include "gather.cu"
 #include "jpeg_entropy.cu"
 #include "jpeg_pixels.cu"
 #include "jpeg_unstuff.cu"
+#include "pointwise.cu"
 #include "random.cu"
 #include "transform.cu"
 

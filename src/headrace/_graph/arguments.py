@@ -1,7 +1,7 @@
 """Argument declarations. On an operator, each reads as the value that the user gave."""
 
 import reprlib
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -31,6 +31,7 @@ def require(holds: Array, name: str, value: Array, what: str) -> None:
 
 class Argument(Generic[T]):
     required = False
+    per_frame = False
     name: str
 
     def __init__(self, parse: values.Parser[Any], default: Any, doc: str) -> None:
@@ -76,7 +77,8 @@ class PerSample(Argument[Array]):
     """A constant or a CPU DataNode. While the operator runs, it has a number for each sample.
 
     `kind` is int, or float for DALI's single precision. An argument without a default is only
-    bound if it was given.
+    bound if it was given. With `per_frame`, a DataNode whose layout starts with F has a value for
+    each frame, and the operator then runs on the frames.
     """
 
     def __init__(
@@ -85,7 +87,11 @@ class PerSample(Argument[Array]):
         default: Any,
         doc: str,
         parse: values.Parser[Any] | None = None,
+        *,
+        required: bool = False,
+        per_frame: bool = False,
     ) -> None:
+        self.required, self.per_frame = required, per_frame
         super().__init__(
             self._wrap(parse or (values.int32 if kind is int else values.real)), default, doc
         )
@@ -148,3 +154,31 @@ class PerSampleRagged(PerSampleList):
         rows = np.zeros(unused.shape, self.dtype)
         rows[~unused] = self._numbers(batch)
         return np.ma.masked_array(rows, unused)
+
+
+def _tensor(value: Any) -> Array:
+    try:
+        array = np.array(value)
+    except ValueError:
+        raise values.Mismatch("numbers, in rows of one length") from None
+    if array.dtype.kind not in "biuf":
+        raise values.Mismatch("numbers")
+    return array
+
+
+class PerSampleTensor(PerSample):
+    """Numbers of any shape. While the operator runs, it is a Batch on the host, of `kind`."""
+
+    if TYPE_CHECKING:
+
+        def __get__(self, instance: object, owner: type | None = None) -> Batch: ...  # type: ignore[override]
+
+    @staticmethod
+    def _wrap(parse: values.Parser[Any]) -> values.Parser[Any]:
+        return _tensor
+
+    def of_constant(self, value: Any, samples: int) -> Any:
+        return self.of_batch(Batch.of_dense(np.array([value]).repeat(samples, axis=0)))
+
+    def of_batch(self, batch: Batch) -> Any:
+        return Batch.of_ragged(self._numbers(batch), batch.shapes).with_layout(batch.layout)

@@ -1,14 +1,16 @@
 """The operators that the graph inserts by itself, or for a method of DataNode."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from headrace._batch import Array, Batch, Workspace
 from headrace._graph import values
 from headrace._graph.arguments import Option, Required
-from headrace._graph.operator import Operator, Step, operator
+from headrace._graph.operator import Operator, Pointwise, Step, operator
+from headrace._primitives.expression import Expression
 
 
 class Transfer(Operator):
@@ -29,17 +31,24 @@ def _array(value: object) -> Array:
     return value
 
 
-class Constant(Operator):
-    name = "constant"
+@operator("_constant")
+class Constant(Pointwise):
     inputs = ()
 
     value: Required[Array] = Required(_array, "What every sample is.")
     layout = Option(values.text, "", "The names of its axes.")
 
-    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        return [
-            workspace.bring(Batch.of_dense(np.repeat(self.value[None], step.size, 0), self.layout))
-        ]
+    @classmethod
+    def title(cls, constants: Mapping[str, Any]) -> str:
+        return "types.Constant"
+
+    def check(self) -> None:
+        Batch.of_dense(self.value[None]).with_layout(self.layout)
+
+    def express_in(
+        self, workspace: Workspace, step: Step, inputs: Sequence[Expression]
+    ) -> Expression:
+        return Expression.of_rows(workspace, self.value[None], step.size).with_layout(self.layout)
 
 
 @operator("get_property")
@@ -48,7 +57,7 @@ class GetProperty(Operator):
 
     key = Required(values.one_of("source_info", "layout"), '"source_info" or "layout".')
 
-    def reads_data(self, index: int) -> bool:
+    def needs_on_own_device(self, index: int) -> bool:
         return False
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:

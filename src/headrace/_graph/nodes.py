@@ -5,22 +5,27 @@ import contextvars
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
-import numpy as np
-
-from headrace._batch import Array, data_type_of
 from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import PerSample, parse_value
+from headrace._graph.arithmetic import Arithmetic
+from headrace._graph.branches import Take
+from headrace._graph.constants import constant_array
 from headrace._graph.intrinsics import Constant, GetProperty, Transfer
-from headrace._graph.operator import Operator
-from headrace._primitives.gather import host_array
+from headrace._graph.node_arithmetic import NodeArithmetic
+from headrace._graph.operator import OPERATORS, Operator, Pointwise
 from headrace.errors import ArgumentError, ArgumentTypeError, Error, _CallSite, _suggest
 
 # Collects the nodes that are made while a pipeline is current.
 recorded_nodes: contextvars.ContextVar[list["Node"] | None] = contextvars.ContextVar(
     "recorded_nodes", default=None
+)
+
+# The output of a Partition whose samples the operators that are called now run on.
+current_branch: contextvars.ContextVar["DataNode | None"] = contextvars.ContextVar(
+    "current_branch", default=None
 )
 
 _serials = itertools.count()
@@ -39,6 +44,7 @@ class Node:
     name: str | None = None
     preserve: bool = False
     output_count: int = 1
+    branch: "DataNode | None" = None
     # Inputs exist before their consumers, so this order is also one in which the graph can run.
     serial: int = field(default_factory=_serials.__next__)
 
@@ -46,22 +52,24 @@ class Node:
     def title(self) -> str:
         if self.definition is Transfer:
             return f".{self.device}()"
-        return "types.Constant" if self.definition is Constant else f"fn.{self.definition.name}"
+        return self.definition.title(self.constants)
 
     @property
     def sources(self) -> list["DataNode"]:
-        return [*self.inputs, *self.variables.values()]
+        branch = [] if self.branch is None else [self.branch]
+        return [*self.inputs, *self.variables.values(), *branch]
 
     def instantiate(self) -> Operator:
         return self.definition(self.constants, list(self.variables), len(self.inputs))
 
 
-class DataNode:
+class DataNode(NodeArithmetic):
     """An operator's output in a graph. It stands for the batches to come, and holds no data."""
 
     def __init__(self, node: Node, index: int) -> None:
         self._node, self._index = node, index
         self._moved: DataNode | None = None
+        self._taken: dict[DataNode, DataNode] = {}
 
     @property
     def device(self) -> str:
@@ -84,8 +92,44 @@ class DataNode:
         if device == self.device:
             return self
         if self._moved is None:
-            self._moved = DataNode(Node(Transfer, device, [self], {}, {}, _CallSite.here()), 0)
+            self._moved = add_node(Transfer, device, [self], self._node.branch)
         return self._moved
+
+    def _within(self, branch: "DataNode | None") -> "DataNode":
+        """The samples that go down a branch."""
+        if self._node.branch is branch:
+            return self
+        if branch is None:
+            raise ArgumentError(
+                f"The result of {self._node.title} at {self._node.site} exists only for the "
+                "samples "
+                "of its branch, but is used outside it.",
+                "Assign it to a variable in every branch, and use that after them.",
+            )
+        if branch not in self._taken:
+            outside = self._within(branch._node.branch)
+            self._taken[branch] = add_node(Take, self.device, [outside, branch], branch)
+        return self._taken[branch]
+
+    @staticmethod
+    def _calculate(operation: str, *operands: Any) -> "DataNode":
+        return call(Arithmetic, operands, {"operation": operation})[0]
+
+    def __getitem__(self, key: Any) -> "DataNode":
+        """Indexes each sample, as NumPy does with numbers, slices, None and `...`."""
+        subscript: Any = OPERATORS["_subscript"]
+        result: DataNode = subscript.apply(self, key)
+        return result
+
+    def __iter__(self) -> NoReturn:
+        raise ArgumentTypeError(
+            "A DataNode is one output, so it cannot be unpacked or looped over.",
+            "Index it, as in `shape[0], shape[1]`.",
+        )
+
+    def shape(self, *, dtype: DALIDataType | None = None, device: str = "cpu") -> "DataNode":
+        """Each sample's shape, as int64 or as `dtype`."""
+        return call(OPERATORS["shapes"], [self], {"dtype": dtype, "device": device})[0]
 
     def property(self, key: str, *, device: str = "cpu") -> "DataNode":
         """Each sample's "source_info" or "layout", as bytes."""
@@ -98,7 +142,8 @@ class DataNode:
     def __bool__(self) -> bool:
         raise ArgumentTypeError(
             "A DataNode has no truth value: it stands for batches that do not exist yet.",
-            "To choose for each sample, pass it as an argument, as in fn.flip(x, horizontal=coin).",
+            "To choose for each sample, use `if` under pipeline_def(enable_conditionals=True), or "
+            "pass it as an argument, as in fn.flip(x, horizontal=coin).",
         )
 
     def __repr__(self) -> str:
@@ -123,16 +168,20 @@ def recording(nodes: list[Node]) -> Iterator[None]:
         recorded_nodes.reset(token)
 
 
-def constant_array(value: Any) -> Array:
-    """As in DALI, 64-bit numbers become 32-bit ones. Whole numbers that would not fit stay."""
-    array = np.array(host_array(value))
-    dtype = data_type_of(array.dtype)
-    if dtype == DALIDataType.FLOAT64:
-        return array.astype(np.float32)
-    if dtype in (DALIDataType.INT64, DALIDataType.UINT64):
-        narrow = array.astype(array.dtype.kind + "4")
-        return narrow if np.array_equal(narrow, array) else array
-    return array
+@contextlib.contextmanager
+def inside(branch: DataNode | None) -> Iterator[None]:
+    token = current_branch.set(branch)
+    try:
+        yield
+    finally:
+        current_branch.reset(token)
+
+
+def add_node(
+    definition: type[Operator], device: str, inputs: Sequence[DataNode], branch: DataNode | None
+) -> DataNode:
+    """For the graph's own operators, whose inputs may lie in other branches than they do."""
+    return DataNode(Node(definition, device, inputs, {}, {}, _CallSite.here(), branch=branch), 0)
 
 
 def as_data_node(value: Any, role: str) -> DataNode:
@@ -158,13 +207,15 @@ def call(
 ) -> list[DataNode]:
     """Adds a node, and gives its outputs. As in DALI, an argument of None counts as left out."""
     site = _CallSite.here()
-    with blaming(f"fn.{definition.name}", site):
+    with blaming(definition.title(keywords), site):
         given = {name: value for name, value in keywords.items() if value is not None}
-        sources = _parse_inputs(definition, inputs)
+        branch = None if definition.is_source else current_branch.get()
+        sources = [source._within(branch) for source in _parse_inputs(definition, inputs)]
         device = _choose_device(definition, given.pop("device", None), sources)
         name = parse_value("name", values.text, given.pop("name", "")) or None
         preserve = parse_value("preserve", values.boolean, given.pop("preserve", False))
         constants, variables = _parse_arguments(definition, given)
+        variables = {name: data._within(branch) for name, data in variables.items()}
         operator = definition(constants, list(variables), len(sources))
         operator.check()
         if not operator.output_count() and recorded_nodes.get() is None:
@@ -183,6 +234,7 @@ def call(
         name,
         preserve or definition.has_side_effects,
         operator.output_count(),
+        branch,
     )
     if (recorded := recorded_nodes.get()) is not None:
         recorded.append(node)
@@ -215,7 +267,9 @@ def _choose_device(definition: type[Operator], device: Any, inputs: Sequence[Dat
 
 
 def _place(operator: Operator, device: str, index: int, source: DataNode) -> DataNode:
-    if not operator.reads_data(index):
+    # An expression on the GPU fetches its operands, but one on the CPU cannot.
+    can_fetch = device == "gpu" or not isinstance(operator, Pointwise)
+    if can_fetch and not operator.needs_on_own_device(index):
         return source
     if device == "gpu" and not operator.reads_on_host(index):
         return source.gpu()
@@ -261,6 +315,6 @@ def _parse_arguments(
         else:
             variables[name] = value
     for name, argument in declared.items():
-        if argument.required and name not in constants:
+        if argument.required and name not in constants | variables:
             raise ArgumentTypeError(f"The argument `{name}` is missing. {argument.doc}")
     return constants, variables

@@ -2,15 +2,20 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self, TypeVar, cast
 
-from headrace._batch import Batch, Workspace
+import numpy as np
+
+from headrace._batch import Array, Batch, Workspace
 from headrace._graph import values
 from headrace._graph.arguments import Argument, Hint, Maybe, PerSample
+from headrace._primitives.expression import Expression
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import View
 from headrace.errors import ArgumentError, SampleError
+
+_MOST_TEMPLATES = 128
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Setup:
     report_damage: Callable[[SampleError], None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
     """One batch's place in the stream. Together with the inputs it decides the result."""
 
@@ -35,6 +40,22 @@ class Step:
     attempts: Mapping[int, int] = field(default_factory=dict)
     # Whether a slot's replacement is a neighbour in the batch, or any sample of the epoch.
     replace_within_batch: bool = False
+    # In a branch, or on frames: the slot of the whole batch that each sample belongs to.
+    part_slots: Array | None = None
+    # On frames: how many each clip has.
+    frame_counts: Array | None = None
+
+    @functools.cached_property
+    def slots(self) -> Array:
+        return np.arange(self.size) if self.part_slots is None else self.part_slots
+
+    @functools.cached_property
+    def positions(self) -> Array:
+        """Each sample's place in the stream, which its random draws follow from."""
+        return self.slots + self.first_position
+
+    def part(self, slots: Array) -> "Step":
+        return replace(self, size=len(slots), part_slots=slots)
 
     def stand_in(self, slot: int) -> int:
         """The slot whose sample fills this one, when replacing within the batch."""
@@ -58,6 +79,12 @@ class Operator:
     callback_argument: ClassVar[str | None] = None
     # If so, it is never pruned, and batches pass through it one at a time and in order.
     has_side_effects: ClassVar[bool] = False
+    # If so, it gives whole batches even when it is called in a branch.
+    is_source: ClassVar[bool] = False
+    # If so, `run` never sees clips: it is given their frames, as samples.
+    by_frame: ClassVar[bool] = False
+    # If so, any input or argument with frames makes its output a clip, not only the first input.
+    makes_frames: ClassVar[bool] = False
 
     bytes_per_sample_hint = Hint()
     setup: Setup
@@ -77,6 +104,11 @@ class Operator:
     def arguments(cls) -> dict[str, Argument[Any]]:
         members = {name: value for base in cls.__mro__[::-1] for name, value in vars(base).items()}
         return {name: value for name, value in members.items() if isinstance(value, Argument)}
+
+    @classmethod
+    def title(cls, constants: Mapping[str, Any]) -> str:
+        """What errors and plans call it."""
+        return f"fn.{cls.name}"
 
     @classmethod
     def input_name(cls, index: int) -> str:
@@ -112,8 +144,8 @@ class Operator:
         """Whether an input stays on the CPU when the operator runs on the GPU."""
         return False
 
-    def reads_data(self, index: int) -> bool:
-        """If not, only an input's description is read, so it may be on either device."""
+    def needs_on_own_device(self, index: int) -> bool:
+        """If not, the input stays where it is, on either device."""
         return True
 
     def prepare(self, setup: Setup) -> None:
@@ -122,14 +154,16 @@ class Operator:
     def bind(self, variables: Mapping[str, Batch], samples: int) -> Self:
         """A copy on which the per-sample arguments are arrays."""
         declared = self.arguments()
-        if samples not in self._templates:
-            template: dict[str, Any] = {**vars(self), "_templates": None, "_constant_results": {}}
+        if (template := self._templates.get(samples)) is None:
+            template = {**vars(self), "_templates": None, "_constant_results": {}}
             for name, argument in declared.items():
                 if isinstance(argument, PerSample) and (value := getattr(self, name)) is not None:
                     template[name] = argument.of_constant(value, samples)
-            self._templates[samples] = template
+            # Branches and frames come in ever new numbers.
+            if len(self._templates) < _MOST_TEMPLATES:
+                self._templates[samples] = template
         bound = object.__new__(type(self))
-        vars(bound).update(self._templates[samples])
+        vars(bound).update(template)
         for name, batch in variables.items():
             setattr(bound, name, cast(PerSample, declared[name]).of_batch(batch))
         return bound
@@ -181,6 +215,26 @@ class Fusable(Operator):
     def lower(self, view: View, step: Step, *other_inputs: Batch) -> Sequence[Batch] | None:
         """Makes the view the first output, and gives any further outputs."""
         raise NotImplementedError
+
+
+class Pointwise(Operator):
+    """An operator whose one output is an expression of its inputs. Neighbours share one pass."""
+
+    def needs_on_own_device(self, index: int) -> bool:
+        return False
+
+    def express(self, step: Step, *inputs: Expression) -> Expression:
+        raise NotImplementedError
+
+    def express_in(
+        self, workspace: Workspace, step: Step, inputs: Sequence[Expression]
+    ) -> Expression:
+        """For an operator without inputs to write, in the place of `express`."""
+        return self.express(step, *inputs)
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        operands = [Expression.of(workspace, batch) for batch in inputs]
+        return [self.express_in(workspace, step, operands).compute()]
 
 
 OPERATORS: dict[str, type[Operator]] = {}

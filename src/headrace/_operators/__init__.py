@@ -1,27 +1,7 @@
 """The operators, one family to a file. Importing a file registers its operators."""
 
-from headrace._operators import (
-    archive_readers,
-    coco,
-    decoders,
-    file_readers,
-    numpy_files,
-    pixels,
-    python_function,
-    random,
-    resize,
-    webdataset,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "archive_readers",
-    "coco",
-    "decoders",
-    "file_readers",
-    "numpy_files",
-    "pixels",
-    "python_function",
-    "random",
-    "resize",
-    "webdataset",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

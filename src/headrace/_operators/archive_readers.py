@@ -85,10 +85,8 @@ class _RecordReader(ArchiveReader):
         archives = self.open(self.path, self.index_path)
         tables = [np.zeros((len(archive.listing), 1), EXTENT) for archive in archives]
         for archive, table in zip(archives, tables, strict=True):
-            table["offset"].flat, table["size"].flat = (
-                archive.listing.offsets,
-                archive.listing.sizes,
-            )
+            table["offset"][:, 0] = archive.listing.offsets
+            table["size"][:, 0] = archive.listing.sizes
         return self.adopt(archives, tables)
 
     def read_records(

@@ -58,6 +58,7 @@ class ExternalSource(Operator):
 
     name = "external_source"
     inputs = ()
+    is_source = True
     callback_argument = "source"
 
     source = Maybe(

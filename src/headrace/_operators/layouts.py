@@ -7,13 +7,17 @@ from headrace.errors import ArgumentError
 _ASSUMED = {2: "HW", 3: "HWC", 4: "FHWC", 5: "FDHWC"}
 
 
-def expect_images(view: View, four_axes: str = "FHWC") -> None:
-    """Checks the view's layout, or gives it the usual one for its rank."""
-    if view.ndim == 1 and view.dtype == DALIDataType.UINT8:
+def refuse_encoded(ndim: int, dtype: DALIDataType) -> None:
+    if ndim == 1 and dtype == DALIDataType.UINT8:
         raise ArgumentError(
             "The input is 1-D uint8, like an encoded file, but the operator needs images.",
             "Decode it first, with fn.decoders.image.",
         )
+
+
+def expect_images(view: View, four_axes: str = "FHWC") -> None:
+    """Checks the view's layout, or gives it the usual one for its rank."""
+    refuse_encoded(view.ndim, view.dtype)
     if not view.layout and view.ndim not in _ASSUMED:
         raise ArgumentError(
             f"The operator needs images, clips or volumes, but the input is {view.ndim}-D."

@@ -17,9 +17,10 @@ from headrace._graph.arguments import (
     Required,
     require,
 )
-from headrace._graph.operator import Fusable, Step, constant_unless, operator
+from headrace._graph.operator import Fusable, Pointwise, Step, constant_unless, operator
 from headrace._operators.layouts import expect_images
 from headrace._operators.windows import FixedWindow, crop_inside
+from headrace._primitives.expression import Expression
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import View
 from headrace.errors import ArgumentError
@@ -39,7 +40,7 @@ def _check_per_channel(view: View, name: str, count: int) -> None:
 
 
 @operator("cast")
-class Cast(Fusable):
+class Cast(Fusable, Pointwise):
     """Converts to another type. It saturates, and rounds halves away from zero."""
 
     dtype = Required(values.data_type(), "The type to convert to.")
@@ -49,6 +50,22 @@ class Cast(Fusable):
 
     def lower(self, view: View, step: Step, *other_inputs: Batch) -> None:
         view.cast(self.dtype)
+
+    def needs_on_own_device(self, index: int) -> bool:
+        return True
+
+    def express(self, step: Step, *inputs: Expression) -> Expression:
+        return inputs[0].cast(self.dtype)
+
+
+@operator("cast_like")
+class CastLike(Pointwise):
+    """As `cast`, to the type of the second input."""
+
+    inputs = ("input", "like")
+
+    def express(self, step: Step, *inputs: Expression) -> Expression:
+        return inputs[0].cast(inputs[1].dtype)
 
 
 @operator("flip")

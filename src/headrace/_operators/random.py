@@ -38,7 +38,7 @@ class Generator(Seeded):
         else:
             shapes = inputs[0].shapes if inputs else np.empty((step.size, 0), np.int64)
         target = workspace.allocate(shapes, self.default_type if self.dtype is None else self.dtype)
-        self.distribution().fill(workspace, target, self.setup.key, step.first_position)
+        self.distribution().fill(workspace, target, self.setup.key, step.positions)
         return [target]
 
 

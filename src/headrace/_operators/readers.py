@@ -67,6 +67,7 @@ class Reader(Seeded):
 
     devices: ClassVar[tuple[str, ...]] = ("cpu",)
     inputs = ()
+    is_source = True
 
     num_shards = Option(values.bounded(1), 1, "The number of parts that the data set is cut into.")
     shard_id = Option(values.bounded(0), 0, "The part that the first epoch reads.")

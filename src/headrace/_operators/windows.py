@@ -130,7 +130,7 @@ class RandomWindow(Seeded):
     def window(self, view: View, step: Step) -> Window:
         top, left, height, width = random_crops(
             self.setup.key,
-            step.first_position,
+            step.positions,
             view.size("H"),
             view.size("W"),
             self.random_area,

@@ -36,6 +36,8 @@ def explain(plan: Plan, heading: str) -> str:
         device = "gpu" if stage.memory is Memory.DEVICE else "cpu"
         lines.append(f"#{numbers[stage.nodes[-1]]:<2} {device}  {_call(first)}")
         lines += (f"         + {_call(node)}" for node in fused)
+        if stage.is_pointwise and fused:
+            lines.append("         fused: one pass, element by element")
         if stage.primitives:
             lines.append(f"         {'fused' if fused else 'does'}: {_work(stage)}")
         if stage.reads:

@@ -1,12 +1,13 @@
 """Prunes a graph and fuses what is left."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias
 
 from headrace._graph.nodes import DataNode, Node
-from headrace._graph.operator import Fusable, Operator
+from headrace._graph.operator import Fusable, Operator, Pointwise
 from headrace._native import Memory
 from headrace._primitives.kinds import Primitive, fit_one_pass
 
@@ -20,24 +21,29 @@ def edge_of(data: DataNode) -> Edge:
 
 @dataclass(eq=False)
 class Stage:
-    """A chain of operators that runs as one native call. Only the last one's outputs exist."""
+    """A group of operators that runs as one native call. Only the last one's outputs exist."""
 
     nodes: list[Node]
     primitives: list[Primitive]
+    is_pointwise: bool = False
     memory: Memory = Memory.HOST
     # The outputs that the GPU will fetch.
     fetched_outputs: list[int] = field(default_factory=list)
     # Batches that nothing needs after this stage.
     releases: list[Edge] = field(default_factory=list)
 
-    @property
+    @cached_property
     def reads(self) -> list[Edge]:
         edges = [edge_of(source) for node in self.nodes for source in node.sources]
         return [edge for edge in edges if edge[0] not in self.nodes]
 
-    @property
+    @cached_property
     def writes(self) -> list[Edge]:
         return [(self.nodes[-1], index) for index in range(self.nodes[-1].output_count)]
+
+    @cached_property
+    def branch(self) -> Edge | None:
+        return None if (branch := self.nodes[-1].branch) is None else edge_of(branch)
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,43 @@ def needed_nodes(roots: Iterable[Node]) -> list[Node]:
     return sorted(needed, key=lambda node: node.serial)
 
 
+def _pointwise_stages(
+    operators: Mapping[Node, Operator], outputs: Sequence[Edge], fuse: bool
+) -> dict[Node, Stage]:
+    """The stage of each node that is part of an expression."""
+    readers: dict[Node, list[Node | None]] = defaultdict(list)
+    for node in operators:
+        for data in node.inputs:
+            readers[data._node].append(node)
+        for data in node.variables.values():
+            readers[data._node].append(None)
+    for node, _ in outputs:
+        readers[node].append(None)
+
+    def is_expression(node: Node) -> bool:
+        """An operator that can be fused either way follows its producer."""
+        if not isinstance(operators[node], Fusable):
+            return isinstance(operators[node], Pointwise)
+        return isinstance(operators[node], Pointwise) and is_expression(node.inputs[0]._node)
+
+    stages: dict[Node | None, Stage] = {}
+    for node, operator in reversed(list(operators.items())):
+        if not isinstance(operator, Pointwise):
+            continue
+        stage, *others = {stages.get(reader) for reader in readers[node]} or {None}
+        if (
+            fuse
+            and stage
+            and not (others or node.preserve)
+            and (node.device == stage.nodes[-1].device or not node.inputs)
+        ):
+            stage.nodes.insert(0, node)
+            stages[node] = stage
+        elif is_expression(node):
+            stages[node] = Stage([node], [], is_pointwise=True)
+    return {node: stage for node, stage in stages.items() if node}
+
+
 def make_plan(
     operators: Mapping[Node, Operator],
     outputs: Sequence[Edge],
@@ -69,7 +112,12 @@ def make_plan(
 ) -> Plan:
     uses = Counter([*outputs, *(edge_of(source) for node in operators for source in node.sources)])
     stage_ending_in: dict[Node, Stage] = {}
+    expressions = _pointwise_stages(operators, outputs, fuse)
     for node, operator in operators.items():
+        if node in expressions:
+            if node is expressions[node].nodes[-1]:
+                stage_ending_in[node] = expressions[node]
+            continue
         stage = Stage([node], [])
         if isinstance(operator, Fusable):
             stage.primitives += operator.primitives()
@@ -80,12 +128,7 @@ def make_plan(
                 uses[producer, 0] == 1 and producer.output_count == 1 and not producer.preserve
             )
             chain = earlier.primitives + stage.primitives
-            if (
-                fuse
-                and private
-                and isinstance(operators[producer], Fusable)
-                and fit_one_pass(chain)
-            ):
+            if fuse and private and earlier.primitives and fit_one_pass(chain):
                 stage = Stage([*stage_ending_in.pop(producer).nodes, node], chain)
         stage_ending_in[node] = stage
     stages = list(stage_ending_in.values())
@@ -104,9 +147,11 @@ def _place(stages: Sequence[Stage], outputs: Sequence[Edge]) -> None:
         if stage.nodes[-1].device != "cpu":
             stage.memory = Memory.DEVICE
     fetched = {
-        edge_of(s.nodes[0].inputs[0])
-        for s in stages
-        if s.memory is Memory.DEVICE and s.nodes[0].inputs
+        edge_of(data)
+        for stage in stages
+        if stage.memory is Memory.DEVICE
+        for node in stage.nodes
+        for data in node.inputs[: None if stage.is_pointwise else 1]
     }
     for stage in stages:
         stage.fetched_outputs = [

@@ -1,4 +1,4 @@
-"""Random tensors and crop windows. Sample i of a batch draws at stream position `first + i`."""
+"""Random tensors and crop windows. Each sample draws at its position in the stream."""
 
 import enum
 
@@ -26,7 +26,7 @@ class Distribution:
         self._parameters = np.stack([a, b], axis=1, dtype=np.float64)
         self._choices = np.array(choices, np.float64)
 
-    def fill(self, workspace: Workspace, target: Batch, key: int, first: int) -> None:
+    def fill(self, workspace: Workspace, target: Batch, key: int, positions: Array) -> None:
         _native.fill_random(
             workspace.lane,
             workspace.on_gpu,
@@ -34,7 +34,7 @@ class Distribution:
             target.shapes,
             target.dtype,
             key,
-            first,
+            positions,
             self._kind,
             self._parameters,
             self._choices,
@@ -43,7 +43,7 @@ class Distribution:
 
 def random_crops(
     key: int,
-    first: int,
+    positions: Array,
     heights: Array,
     widths: Array,
     area: tuple[float, float],
@@ -52,5 +52,5 @@ def random_crops(
 ) -> Array:
     """Four rows: top, left, height and width."""
     windows = np.empty((4, len(heights)), np.int64)
-    _native.random_crops(key, first, area, aspect_ratio, attempts, heights, widths, windows)
+    _native.random_crops(key, positions, area, aspect_ratio, attempts, heights, widths, windows)
     return windows

@@ -32,6 +32,8 @@ def nodes_to_run(outputs: Sequence[DataNode], recorded: Sequence[Node]) -> list[
             "The pipeline has no outputs.",
             "Return DataNodes from its function, or call set_outputs.",
         )
+    for data in outputs:
+        data._within(None)  # refuses what only a branch has
     nodes = needed_nodes(
         [*(data._node for data in outputs), *(node for node in recorded if node.preserve)]
     )

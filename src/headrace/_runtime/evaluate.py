@@ -1,17 +1,24 @@
 """Computes one batch of a plan."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from headrace import _native
-from headrace._batch import Batch, Workspace
+from headrace._batch import Batch, Origins, Workspace
 from headrace._graph.nodes import Node
-from headrace._graph.operator import Fusable, Step
+from headrace._graph.operator import Fusable, Operator, Pointwise, Step
 from headrace._plan.planner import Edge, Plan, Stage, edge_of
+from headrace._primitives.expression import Expression
+from headrace._runtime.frames import Frames, per_frame_arguments
 from headrace._runtime.turns import Turns
 from headrace.errors import ArgumentError, DeviceError, Error
 
 NATIVE_FAILURES = (_native.BadSample, _native.CudaError, MemoryError)
+
+# What a branch gives that no sample took.
+_NOTHING = Batch.of_dense(np.empty(0, np.uint8))
 
 
 def translate(failure: Exception) -> Error:
@@ -30,12 +37,17 @@ def evaluate(
 ) -> list[Batch]:
     """`fed` has the outputs of the external sources."""
     batches: dict[Edge, Batch] = {}
+    steps: dict[Edge | None, Step] = {None: step}
     for stage in plan.stages:
         node = stage.nodes[0]
+        if stage.branch not in steps:
+            assert stage.branch is not None
+            steps[stage.branch] = step.part(batches[stage.branch].flat()[1::2])
         in_order = node.definition.has_side_effects
         with turns.turn(node, step.index) if in_order else contextlib.nullcontext():
-            results = fed.get(node) or _run_stage(
-                plan, stage, workspace.at(stage.memory, stage.fetched_outputs), step, batches
+            own = workspace.at(stage.memory, stage.fetched_outputs)
+            results = (
+                fed.get(node) or _StageRun(plan, stage, own, steps[stage.branch], batches).run()
             )
         batches.update(zip(stage.writes, results, strict=True))
         del results
@@ -52,31 +64,105 @@ def _separate(workspace: Workspace, outputs: list[Batch]) -> list[Batch]:
     return outputs
 
 
-def _run_stage(
-    plan: Plan, stage: Stage, workspace: Workspace, step: Step, batches: Mapping[Edge, Batch]
-) -> Sequence[Batch]:
-    node, view = stage.nodes[0], None
-    try:
-        for node in stage.nodes:
-            variables = {name: batches[edge_of(data)] for name, data in node.variables.items()}
-            operator = plan.operators[node].bind(variables, step.size)
-            inputs = [batches[edge_of(data)] for data in node.inputs[0 if view is None else 1 :]]
-            if not isinstance(operator, Fusable):
-                return operator.run(workspace, step, *inputs)
+class _StageRun:
+    """Keeps track of the operator at work, so that an error can name it."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        stage: Stage,
+        workspace: Workspace,
+        step: Step,
+        batches: Mapping[Edge, Batch],
+    ) -> None:
+        self._operators, self._stage, self._workspace = plan.operators, stage, workspace
+        self._step, self._batches = step, batches
+        self._node = stage.nodes[0]
+
+    def run(self) -> Sequence[Batch]:
+        if not self._step.size:
+            return [_NOTHING] * len(self._stage.writes)
+        try:
+            if self._stage.is_pointwise:
+                return [self._express()]
+            return self._lower() if self._stage.primitives else self._run_alone()
+        except (Error, *NATIVE_FAILURES) as failure:
+            error = failure if isinstance(failure, Error) else translate(failure)
+            error._blame(self._node.title, self._node.site)
+            if origins := self._origins():
+                error._name_sources(origins.describe)
+            error._renumber(self._step.slots)
+            raise error from None
+        except Exception as failure:
+            failure.add_note(f"  operator: {self._node.title}, at {self._node.site}")
+            raise
+
+    def _origins(self) -> Origins | None:
+        read = (self._batches[edge] for edge in self._stage.reads)
+        return next((b.origins for b in read if b.origins and len(b) == self._step.size), None)
+
+    def _nodes(self) -> Iterator[tuple[Operator, dict[str, Batch]]]:
+        for node in self._stage.nodes:
+            self._node = node
+            variables = self._node.variables.items()
+            yield self._operators[self._node], {n: self._batches[edge_of(d)] for n, d in variables}
+
+    def _inputs(self, first: int = 0) -> list[Batch]:
+        return [self._batches[edge_of(data)] for data in self._node.inputs[first:]]
+
+    def _run_alone(self) -> Sequence[Batch]:
+        return self._run_batches(*next(self._nodes()), self._inputs())
+
+    def _run_batches(
+        self, operator: Operator, variables: Mapping[str, Batch], inputs: Sequence[Batch]
+    ) -> Sequence[Batch]:
+        workspace, step = self._workspace, self._step
+        if not (frames := Frames.of(workspace, operator, variables, inputs)):
+            return operator.bind(variables, step.size).run(workspace, step, *inputs)
+        if not len(frames.owners):
+            raise ArgumentError("None of the batch's clips has a frame.")
+        names = per_frame_arguments(operator, variables)
+        variables = {n: frames.unfold(n, batch, n in names) for n, batch in variables.items()}
+        inputs = [frames.unfold(operator.input_name(i), batch) for i, batch in enumerate(inputs)]
+        try:
+            bound = operator.bind(variables, len(frames.owners))
+            return list(map(frames.fold, bound.run(workspace, frames.step(step), *inputs)))
+        except (Error, _native.BadSample) as failure:
+            error = failure if isinstance(failure, Error) else translate(failure)
+            error._renumber(frames.owners)
+            raise error from None
+
+    def _lower(self) -> Sequence[Batch]:
+        workspace, view = self._workspace, None
+        for operator, variables in self._nodes():
+            assert isinstance(operator, Fusable)
+            operator = operator.bind(variables, self._step.size)
+            inputs = self._inputs(0 if view is None else 1)
             if view is None:
                 view = operator.open(workspace, inputs.pop(0))
-            further = operator.lower(view, step, *inputs) or ()
+            further = operator.lower(view, self._step, *inputs) or ()
         assert view is not None
-        node = stage.nodes[0]  # what fails from here on is the source's data
+        self._node = self._stage.nodes[0]  # what fails from here on is the source's data
         return [view.compute(), *map(workspace.bring, further)]
-    except (Error, *NATIVE_FAILURES) as failure:
-        error = failure if isinstance(failure, Error) else translate(failure)
-        error._blame(node.title, node.site)
-        if origins := next(
-            (batches[edge].origins for edge in stage.reads if batches[edge].origins), None
-        ):
-            error._name_sources(origins.describe)
-        raise error from None
-    except Exception as failure:
-        failure.add_note(f"  operator: {node.title}, at {node.site}")
-        raise
+
+    def _express(self) -> Batch:
+        workspace = self._workspace
+        values: dict[Edge, Expression] = {}
+        for operator, variables in self._nodes():
+            assert isinstance(operator, Pointwise)
+            edges = list(map(edge_of, self._node.inputs))
+            values |= {
+                e: Expression.of(workspace, self._batches[e]) for e in edges if e not in values
+            }
+            inputs = [values[edge] for edge in edges]
+            if variables and per_frame_arguments(operator, variables):
+                (batch,) = self._run_batches(operator, variables, [x.compute() for x in inputs])
+                result = Expression.of(workspace, batch)
+            else:
+                bound = operator.bind(variables, self._step.size)
+                result = bound.express_in(workspace, self._step, inputs)
+            values[self._node, 0] = result
+        # Dividing is the only step that can fail once the pass has begun.
+        dividing = (n for n in self._stage.nodes if n.constants.get("operation") in ("//", "%"))
+        self._node = next(dividing, self._node)
+        return result.compute()

@@ -11,8 +11,9 @@ import numpy as np
 from headrace._batch import data_type_of
 from headrace._enums import NUMPY_TYPES, DALIDataType, DALIImageType, DALIInterpType
 from headrace._graph.arguments import Hint
-from headrace._graph.intrinsics import Constant, Transfer
-from headrace._graph.nodes import DataNode, Node, blaming, call, recording
+from headrace._graph.branches import Merge, Take
+from headrace._graph.intrinsics import Transfer
+from headrace._graph.nodes import DataNode, Node, add_node, blaming, call, inside, recording
 from headrace._graph.operator import OPERATORS
 from headrace._operators.external_source import ExternalSource
 from headrace._runtime.stored import Format
@@ -104,6 +105,7 @@ def serialize(
             "inputs": [edge(data) for data in node.inputs],
             "constants": _constants(node),
             "variables": {name: edge(data) for name, data in node.variables.items()},
+            **({} if node.branch is None else {"branch": edge(node.branch)}),
         }
         for node in nodes
     ]
@@ -120,7 +122,10 @@ def _replay(entry: Mapping[str, Any], made: Sequence[Sequence[DataNode]]) -> lis
     inputs = [made[node][index] for node, index in entry["inputs"]]
     if (name := entry["operator"]) == Transfer.name:
         return [inputs[0].cpu() if entry["device"] == "cpu" else inputs[0].gpu()]
-    known = {**OPERATORS, Constant.name: Constant, ExternalSource.name: ExternalSource}
+    branch = made[entry["branch"][0]][entry["branch"][1]] if "branch" in entry else None
+    if name in (Take.name, Merge.name):
+        return [add_node(OPERATORS[name], entry["device"], inputs, branch)]
+    known = {**OPERATORS, ExternalSource.name: ExternalSource}
     if name not in known:
         raise ArgumentError(
             f"The serialized pipeline uses `fn.{name}`, which this Headrace does not have.",
@@ -131,7 +136,8 @@ def _replay(entry: Mapping[str, Any], made: Sequence[Sequence[DataNode]]) -> lis
         **{argument: made[node][index] for argument, (node, index) in entry["variables"].items()},
         **{argument: entry[argument] for argument in ("device", "name", "preserve")},
     }
-    return call(known[name], inputs, keywords)
+    with inside(branch):
+        return call(known[name], inputs, keywords)
 
 
 @dataclasses.dataclass(frozen=True)

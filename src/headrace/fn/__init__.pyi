@@ -13,6 +13,73 @@ from headrace.fn import random as random
 from headrace.fn import readers as readers
 
 @_t.overload
+def brightness(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = None,
+    brightness: float | _DataNode | None = 1.0,
+    brightness_shift: float | _DataNode | None = 0.0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Computes ``brightness * x + brightness_shift * range``.
+
+    The range is the output type's largest value, or 1 for floats.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The output's type, if it is not the input's.
+        brightness: The factor. May be a DataNode.
+        brightness_shift: Is added, as a share of the range. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def brightness(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def brightness_contrast(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = None,
+    contrast: float | _DataNode | None = 1.0,
+    contrast_center: float | _DataNode | None = 0.5,
+    brightness: float | _DataNode | None = 1.0,
+    brightness_shift: float | _DataNode | None = 0.0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Applies `contrast` and then `brightness`, and rounds once.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The output's type, if it is not the input's.
+        contrast: The factor. 0 gives plain grey. May be a DataNode.
+        contrast_center: The value that stays. Without it, half the input type's range: 128 for
+            uint8. May be a DataNode.
+        brightness: The factor. May be a DataNode.
+        brightness_shift: Is added, as a share of the range. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def brightness_contrast(
+    inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+) -> _t.Any: ...
+@_t.overload
 def cast(
     input: _h.Input,
     /,
@@ -37,10 +104,128 @@ def cast(
 
 @_t.overload
 def cast(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def cast_like(
+    input: _h.Input,
+    like: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """As `cast`, to the type of the second input.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def cast_like(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 
 coco_reader = _fn.readers.coco
 coin_flip = _fn.random.coin_flip
 
+@_t.overload
+def color_space_conversion(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    image_type: _types.DALIImageType,
+    output_type: _types.DALIImageType,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Converts between RGB, BGR, grey and YCbCr. Grey has one channel.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        image_type: The input's colour space.
+        output_type: The output's.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def color_space_conversion(
+    inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+) -> _t.Any: ...
+@_t.overload
+def color_twist(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = None,
+    image_type: _t.Any = None,
+    saturation: float | _DataNode | None = 1.0,
+    hue: float | _DataNode | None = 0.0,
+    contrast: float | _DataNode | None = 1.0,
+    brightness: float | _DataNode | None = 1.0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Changes the hue, saturation, contrast and brightness of RGB images, in that order.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The output's type, if it is not the input's.
+        saturation: The factor for saturation. 0 gives grey. May be a DataNode.
+        hue: The angle, in degrees. May be a DataNode.
+        contrast: The factor for contrast, around 128, or around 0.5 for floats. May be a
+            DataNode.
+        brightness: The factor for all channels. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, image_type, seed.
+    """
+
+@_t.overload
+def color_twist(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def contrast(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = None,
+    contrast: float | _DataNode | None = 1.0,
+    contrast_center: float | _DataNode | None = 0.5,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Computes ``center + contrast * (x - center)``.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The output's type, if it is not the input's.
+        contrast: The factor. 0 gives plain grey. May be a DataNode.
+        contrast_center: The value that stays. Without it, half the input type's range: 128 for
+            uint8. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def contrast(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
 def crop(
     input: _h.Input,
@@ -307,6 +492,66 @@ def get_property(
 
 @_t.overload
 def get_property(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def hsv(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = ...,
+    image_type: _t.Any = None,
+    saturation: float | _DataNode | None = 1.0,
+    hue: float | _DataNode | None = 0.0,
+    value: float | _DataNode | None = 1.0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Changes the hue, saturation and value of RGB images, with one linear map.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The output's type.
+        saturation: The factor for saturation. 0 gives grey. May be a DataNode.
+        hue: The angle, in degrees. May be a DataNode.
+        value: The factor for all channels. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, image_type, seed.
+    """
+
+@_t.overload
+def hsv(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def hue(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = None,
+    image_type: _t.Any = None,
+    hue: float | _DataNode | None = 0.0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Turns the hue of RGB images, as a rotation in YIQ.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The output's type, if it is not the input's.
+        hue: The angle, in degrees. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, image_type, seed.
+    """
+
+@_t.overload
+def hue(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 
 image_decoder = _fn.decoders.image
 image_decoder_crop = _fn.decoders.image_crop
@@ -498,6 +743,34 @@ def resize(
 def resize(*inputs: _t.Any, save_attrs: bool, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
 def resize(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def saturation(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = None,
+    image_type: _t.Any = None,
+    saturation: float | _DataNode | None = 1.0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Scales the saturation of RGB images.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The output's type, if it is not the input's.
+        saturation: The factor for saturation. 0 gives grey. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, image_type, seed.
+    """
+
+@_t.overload
+def saturation(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 
 tfrecord_reader = _fn.readers.tfrecord
 uniform = _fn.random.uniform

@@ -14,6 +14,52 @@ from headrace.ops import io as io
 from headrace.ops import random as random
 from headrace.ops import readers as readers
 
+class Brightness(_OperatorClass):
+    """`fn.brightness` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = None,
+        brightness: float | _DataNode | None = 1.0,
+        brightness_shift: float | _DataNode | None = 0.0,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class BrightnessContrast(_OperatorClass):
+    """`fn.brightness_contrast` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = None,
+        contrast: float | _DataNode | None = 1.0,
+        contrast_center: float | _DataNode | None = 0.5,
+        brightness: float | _DataNode | None = 1.0,
+        brightness_shift: float | _DataNode | None = 0.0,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 COCOReader = _ops.readers.COCO
 
 class Cast(_OperatorClass):
@@ -36,7 +82,94 @@ class Cast(_OperatorClass):
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
     ) -> _t.Any: ...
 
+class CastLike(_OperatorClass):
+    """`fn.cast_like` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, like: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 CoinFlip = _ops.random.CoinFlip
+
+class ColorSpaceConversion(_OperatorClass):
+    """`fn.color_space_conversion` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        image_type: _types.DALIImageType | None = None,
+        output_type: _types.DALIImageType | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class ColorTwist(_OperatorClass):
+    """`fn.color_twist` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = None,
+        image_type: _t.Any = None,
+        saturation: float | _DataNode | None = 1.0,
+        hue: float | _DataNode | None = 0.0,
+        contrast: float | _DataNode | None = 1.0,
+        brightness: float | _DataNode | None = 1.0,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Contrast(_OperatorClass):
+    """`fn.contrast` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = None,
+        contrast: float | _DataNode | None = 1.0,
+        contrast_center: float | _DataNode | None = 0.5,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
 
 class Crop(_OperatorClass):
     """`fn.crop` as a class. That describes the arguments."""
@@ -206,6 +339,52 @@ class GetProperty(_OperatorClass):
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
     ) -> _t.Any: ...
 
+class Hsv(_OperatorClass):
+    """`fn.hsv` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = ...,
+        image_type: _t.Any = None,
+        saturation: float | _DataNode | None = 1.0,
+        hue: float | _DataNode | None = 0.0,
+        value: float | _DataNode | None = 1.0,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Hue(_OperatorClass):
+    """`fn.hue` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = None,
+        image_type: _t.Any = None,
+        hue: float | _DataNode | None = 0.0,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 ImageDecoder = _ops.decoders.Image
 ImageDecoderCrop = _ops.decoders.ImageCrop
 ImageDecoderRandomCrop = _ops.decoders.ImageRandomCrop
@@ -324,6 +503,28 @@ class Resize(_OperatorClass):
     ) -> None: ...
     @_t.overload
     def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _t.Any: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Saturation(_OperatorClass):
+    """`fn.saturation` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = None,
+        image_type: _t.Any = None,
+        saturation: float | _DataNode | None = 1.0,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
     @_t.overload
     def __call__(
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any

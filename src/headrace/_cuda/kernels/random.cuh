@@ -38,6 +38,7 @@ enum Distribution : i32 { kUniform, kNormal, kBernoulli, kChoice };
 struct Draw {
   u64 target;
   i64 count;
+  u64 position;
   double a, b;
 };
 
@@ -48,7 +49,7 @@ struct RandomParams {
   Tiles tiles;
   const Draw* draws;
   const double* choices;
-  u64 key, first_position;
+  u64 key;
   i32 distribution, type;
 };
 
@@ -69,7 +70,7 @@ HR_INLINE T keep_below(T value, double end) {
 template <class T>
 HR_INLINE T draw_value(const RandomParams& params, u32 sample, i64 index) {
   const Draw& draw = params.draws[sample];
-  const RandomBits bits = philox(params.key, params.first_position + sample, index);
+  const RandomBits bits = philox(params.key, draw.position, index);
   const double unit = unit_interval(bits.word[0], bits.word[1]);
   if (params.distribution == kBernoulli) return convert<T>(unit < draw.a);
   if (params.distribution == kChoice) {

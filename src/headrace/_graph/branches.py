@@ -1,0 +1,124 @@
+"""The operators that send each sample down a branch of its own, and join the branches again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from headrace._batch import Array, Batch, Origins, Workspace
+from headrace._enums import NUMPY_TYPES
+from headrace._graph import values
+from headrace._graph.arguments import Option, Required, require
+from headrace._graph.operator import Operator, Step, operator
+from headrace.errors import ArgumentError, ArgumentTypeError
+
+
+class _Branching(Operator):
+    @classmethod
+    def title(cls, constants: Mapping[str, Any]) -> str:
+        return f"conditional ({cls.name[1:]})"
+
+
+@operator("_partition")
+class Partition(_Branching):
+    """Gives a branch's samples as rows of (index in the input, slot in the whole batch)."""
+
+    devices = ("cpu",)
+    inputs = ("condition",)
+
+    cases = Required(values.bounded(1), "The number of branches.")
+    by_truth = Option(values.boolean, False, "Sends 0 to branch 0, and all else to branch 1.")
+
+    def output_count(self) -> int:
+        return self.cases
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        (condition,) = inputs
+        if condition.ndim:
+            require(condition.counts == 1, "the condition's shape", condition.shapes, "() or (1,)")
+        numbers = condition.flat() != 0 if self.by_truth else condition.flat()
+        if numbers.dtype.kind == "f":
+            raise ArgumentTypeError(f"A branch is chosen by a whole number, not a {numbers.dtype}.")
+        members: list[list[tuple[int, int]]] = [[] for _ in range(self.cases)]
+        for index, (case, slot) in enumerate(
+            zip(numbers.tolist(), step.slots.tolist(), strict=True)
+        ):
+            if not 0 <= case < self.cases:
+                raise ArgumentError(f"There is no branch {case} among {self.cases}.", sample=index)
+            members[case].append((index, slot))
+        return [Batch.of_dense(np.array(rows, np.int64).reshape(-1, 2)) for rows in members]
+
+
+@operator("_take")
+class Take(_Branching):
+    """Brings a batch into a branch."""
+
+    inputs = ("input", "branch")
+
+    def needs_on_own_device(self, index: int) -> bool:
+        return False
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        batch, branch = inputs
+        return [batch if len(branch) == len(batch) else workspace.take(batch, branch.flat()[::2])]
+
+
+@dataclass(frozen=True)
+class _MergedOrigins:
+    # A result's origins, the samples that it gave, and whether it had all the others too.
+    parts: Sequence[tuple[Origins, Array, bool]]
+
+    def _of(self, sample: int) -> tuple[Origins | None, int]:
+        for origins, slots, is_whole in self.parts:
+            if sample in slots:
+                return origins, sample if is_whole else int(slots.searchsorted(sample))
+        return None, sample
+
+    def source_info(self, sample: int) -> str:
+        origins, index = self._of(sample)
+        return origins.source_info(index) if origins else ""
+
+    def describe(self, sample: int) -> str:
+        origins, index = self._of(sample)
+        return origins.describe(index) if origins else f"sample {sample}"
+
+
+@operator("_merge")
+class Merge(_Branching):
+    """Takes each branch, and then each one's result: its own samples, or a batch from outside."""
+
+    inputs = ()
+    variadic_inputs = "branches"
+
+    def needs_on_own_device(self, index: int) -> bool:
+        return index >= self.input_count // 2
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        cases = len(inputs) // 2
+        taken = [(b, result) for b, result in zip(inputs, inputs[cases:], strict=False) if len(b)]
+        first = taken[0][1]
+        if len(taken) == 1:
+            return [first]
+        for _, result in taken:
+            if (result.dtype, result.ndim) != (first.dtype, first.ndim):
+                found = " and ".join(f"{r.ndim}-D {NUMPY_TYPES[r.dtype]}" for r in (first, result))
+                raise ArgumentTypeError(
+                    f"The branches must give one type and rank, but give {found}.",
+                    "Make them agree with fn.cast or fn.reshape.",
+                )
+        if len(layouts := {result.layout for _, result in taken} - {""}) > 1:
+            raise ArgumentError(f"The branches must give one layout, but give {sorted(layouts)}.")
+        shapes = np.empty((step.size, first.ndim), np.int64)
+        sources, origins = np.empty(step.size, np.int64), []
+        for branch, result in taken:
+            slots = branch.flat()[::2]
+            own = slots if len(result) == step.size else slice(None)
+            shapes[slots], sources[slots] = result.shapes[own], result.addresses[own]
+            if result.origins:
+                origins.append((result.origins, slots, len(result) == step.size))
+        merged = workspace.allocate(
+            shapes, first.dtype, "".join(layouts), _MergedOrigins(origins) if origins else None
+        )
+        workspace.gather(merged.addresses, sources, merged.counts * merged.itemsize)
+        return [merged]

@@ -1,0 +1,49 @@
+"""`types.Constant`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from headrace._graph import values
+from headrace._graph.arguments import parse_value
+from headrace._graph.constants import ScalarConstant, constant_array, typed_array
+from headrace._graph.intrinsics import Constant as ConstantOperator
+from headrace._graph.nodes import DataNode, blaming, call
+from headrace.errors import ArgumentError, _CallSite
+
+
+def ConstantNode(
+    device: str | None, value: Any, dtype: Any, shape: Any, layout: str | None, **kwargs: Any
+) -> DataNode:
+    """A DataNode whose samples are all `value`. One number fills any `shape`."""
+    with blaming("types.Constant", _CallSite.here()):
+        if dtype is None:
+            array = constant_array(value)
+        else:
+            array = typed_array(value, parse_value("dtype", values.data_type(), dtype))
+        if shape is not None:
+            shape = parse_value("shape", values.list_of(values.bounded(0)), shape)
+            if array.size not in (1, math.prod(shape)):
+                raise ArgumentError(f"{array.size} numbers do not make the shape {tuple(shape)}.")
+            array = np.resize(array, shape)
+    arguments = {"value": array, "layout": layout, "device": device, **kwargs}
+    return call(ConstantOperator, (), arguments)[0]
+
+
+def Constant(
+    value: Any,
+    dtype: Any = None,
+    shape: Any = None,
+    layout: str | None = None,
+    device: str | None = None,
+    **kwargs: Any,
+) -> Any:
+    """A ScalarConstant for a single number, and a DataNode for anything more.
+
+    Without `dtype`, 64-bit numbers become 32-bit ones.
+    """
+    is_number = isinstance(value, int | float | np.generic | ScalarConstant)
+    if is_number and shape is layout is device is None and not kwargs:
+        return ScalarConstant(value, dtype)
+    return ConstantNode(device, value, dtype, shape, layout, **kwargs)
