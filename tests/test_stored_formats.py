@@ -23,8 +23,8 @@ CHECKPOINT_1 = (
 )
 
 PIPELINE_1 = (
-    '{"format":"headrace serialized pipeline","version":1,"sha256":"ab75093e7044521432bffb0b7d79a'
-    'f6c481df4210c00f51a76f07c1fee9ddd65","content":{"arguments":{"batch_size":2,"num_threads":2,'
+    '{"format":"headrace serialized pipeline","version":1,"sha256":"d844be299454443370114c219fe51'
+    '1977e2cda869c2337d3c0df3bb007561680","content":{"arguments":{"batch_size":2,"num_threads":2,'
     '"device_id":null,"seed":1,"prefetch_queue_depth":1,"on_error":"raise","max_error_rate":0.01,'
     '"max_image_pixels":134217728,"fuse":true,"output_dtype":null,"output_ndim":null,"output_layo'
     'ut":null},"operators":[{"operator":"readers.file","device":"cpu","name":"Reader","preserve":'
@@ -33,10 +33,10 @@ PIPELINE_1 = (
     'stants":{"dtype":{"enum":["DALIDataType","INT16"]}},"variables":{}},{"operator":"random.unif'
     'orm","device":"cpu","name":null,"preserve":false,"inputs":[],"constants":{"range":[0.0,1.0]}'
     ',"variables":{}},{"operator":"random.coin_flip","device":"cpu","name":null,"preserve":false,'
-    '"inputs":[],"constants":{"shape":[3]},"variables":{"probability":[2,0]}},{"operator":"consta'
-    'nt","device":"cpu","name":null,"preserve":false,"inputs":[],"constants":{"value":{"array":[{'
-    '"enum":["DALIDataType","FLOAT"]},[2],{"bytes":"AADAPwAAAEA="}]}},"variables":{}}],"outputs":'
-    "[[1,0],[3,0],[4,0]]}}"
+    '"inputs":[],"constants":{"shape":[3]},"variables":{"probability":[2,0]}},{"operator":"_const'
+    'ant","device":"cpu","name":null,"preserve":false,"inputs":[],"constants":{"value":{"array":['
+    '{"enum":["DALIDataType","FLOAT"]},[2],{"bytes":"AADAPwAAAEA="}]}},"variables":{}}],"outputs"'
+    ":[[1,0],[3,0],[4,0]]}}"
 )
 
 

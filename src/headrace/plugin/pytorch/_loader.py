@@ -27,6 +27,7 @@ from headrace.plugin.pytorch.torch_utils import _require_cuda
 _TYPES = {torch.float32: DALIDataType.FLOAT, torch.float16: DALIDataType.FLOAT16}
 _VALIDATION_MARGIN = 256 / 224
 _READER = "Reader"
+_STATE_VERSION = 1
 _STATE_ADVICE = "Load it into a loader with the arguments and the data that it was saved from."
 _DATALOADER_ARGUMENTS = {
     "shuffle": "train=True shuffles, and train=False does not.",
@@ -228,6 +229,7 @@ class ImageLoader:
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, as plain values. One rank's state serves all ranks."""
         return {
+            "version": _STATE_VERSION,
             "seed": self._seed,
             "step": self._step(),
             "settings": self._settings(),
@@ -238,9 +240,11 @@ class ImageLoader:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next loop give the batches that would have followed `state_dict()`."""
-        keys = {"seed", "step", "settings", "data_set", "shard_id", "bad_samples"}
+        keys = {"version", "seed", "step", "settings", "data_set", "shard_id", "bad_samples"}
         if not isinstance(state_dict, Mapping) or not keys <= state_dict.keys():
             raise ArgumentError("The state does not come from an image_loader's state_dict().")
+        if state_dict["version"] > _STATE_VERSION:
+            raise ArgumentError("The state was saved by a later Headrace.", "Upgrade Headrace.")
         for name, value in self._settings().items():
             require_same(f"{name}=", state_dict["settings"].get(name), value, _STATE_ADVICE)
         if difference := self._reader().difference_from(state_dict["data_set"]):
