@@ -190,7 +190,6 @@ def test_an_error_in_a_fused_stage_names_its_own_operator_and_the_file(photos):
         (lambda: Pipeline(batch_size=1).run(), "no outputs"),
         (lambda: Pipeline(batch_size=0), "`batch_size` must be at least 1"),
         (lambda: Pipeline(batchsize=1), "Did you mean `batch_size`"),
-        (lambda: Pipeline(enable_conditionals=True), "does not have `enable_conditionals` yet"),
         (lambda: bool(fn.random.coin_flip()), "no truth value"),
     ],
 )

@@ -8,13 +8,21 @@ from typing import TYPE_CHECKING, Any, overload
 from headrace._dali.lacking import lacks, missing_attribute
 from headrace._dali.modules import add_submodule
 from headrace._graph.nodes import DataNode
+from headrace._pipeline.conditionals.runtime import do_not_convert
 from headrace._pipeline.reporting import Reporting
 from headrace._pipeline.saving import Saving, read_definition
 from headrace._pipeline.scheduling import Scheduling
 from headrace._pipeline.settings import PIPELINE_ARGUMENTS, OperatorConcurrency, StreamPolicy
 from headrace.errors import ArgumentError
 
-__all__ = ["DataNode", "OperatorConcurrency", "Pipeline", "StreamPolicy", "pipeline_def"]
+__all__ = [
+    "DataNode",
+    "OperatorConcurrency",
+    "Pipeline",
+    "StreamPolicy",
+    "do_not_convert",
+    "pipeline_def",
+]
 
 
 class Pipeline(Scheduling, Saving, Reporting):
@@ -28,6 +36,8 @@ class Pipeline(Scheduling, Saving, Reporting):
         device_id: The GPU. By default the current one, or the CPU on a machine that has none.
         seed: Fixes the sample order and every random choice, on any device.
         prefetch_queue_depth: How many batches are prepared ahead, on each device in use.
+        enable_conditionals: Lets `if`, `and`, `or` and `not` take per-sample conditions, in a
+            `pipeline_def` function or `define_graph` and in all that it calls.
         output_dtype: The type that the outputs must have: one for all, or a list.
         output_ndim: Likewise their rank.
         output_layout: Likewise their layout.
@@ -84,7 +94,7 @@ def pipeline_def(fn: _GraphFunction | None = None, **pipeline_kwargs: Any) -> An
             if name in parameters or name not in for_pipeline
         }
         pipeline = Pipeline(**{**pipeline_kwargs, **for_pipeline})
-        pipeline._define(lambda: fn(*args, **for_function))
+        pipeline._define(functools.partial(fn, *args, **for_function))
         return pipeline
 
     return create

@@ -18,7 +18,7 @@ _ATTRIBUTES = """
     backend.GetCudaVersion backend.GetSchema backend.LoadLibrary backend.OpSchema backend.OpSpec
     backend.RegisteredCPUOps backend.RegisteredGPUOps backend.RegisteredMixedOps
     backend.SetCUDACurrentDevice backend.TryGetSchema data_node.newaxis newaxis ops.Reload
-    ops.cpu_ops ops.gpu_ops ops.mixed_ops pipeline.WorkerPool pipeline.do_not_convert
+    ops.cpu_ops ops.gpu_ops ops.mixed_ops pipeline.WorkerPool
 """
 ATTRIBUTES = frozenset(_ATTRIBUTES.split())
 

@@ -20,6 +20,25 @@ class _Branching(Operator):
         return f"conditional ({cls.name[1:]})"
 
 
+def _numbers(condition: Batch) -> Array:
+    if condition.ndim:
+        require(condition.counts == 1, "the condition's shape", condition.shapes, "() or (1,)")
+    return condition.flat()
+
+
+@operator("_truth")
+class Truth(_Branching):
+    """Whether each sample's one number is other than 0."""
+
+    devices = ("cpu",)
+    inputs = ("condition",)
+
+    negate = Option(values.boolean, False, "Gives the opposite, as `not` does.")
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        return [Batch.of_dense((_numbers(inputs[0]) != 0) != self.negate)]
+
+
 @operator("_partition")
 class Partition(_Branching):
     """Gives a branch's samples as rows of (index in the input, slot in the whole batch)."""
@@ -35,9 +54,7 @@ class Partition(_Branching):
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         (condition,) = inputs
-        if condition.ndim:
-            require(condition.counts == 1, "the condition's shape", condition.shapes, "() or (1,)")
-        numbers = condition.flat() != 0 if self.by_truth else condition.flat()
+        numbers = _numbers(condition) != 0 if self.by_truth else _numbers(condition)
         if numbers.dtype.kind == "f":
             raise ArgumentTypeError(f"A branch is chosen by a whole number, not a {numbers.dtype}.")
         members: list[list[tuple[int, int]]] = [[] for _ in range(self.cases)]
@@ -48,6 +65,20 @@ class Partition(_Branching):
                 raise ArgumentError(f"There is no branch {case} among {self.cases}.", sample=index)
             members[case].append((index, slot))
         return [Batch.of_dense(np.array(rows, np.int64).reshape(-1, 2)) for rows in members]
+
+
+@operator("_union")
+class Union(_Branching):
+    """Gives the branch that has the samples of all these."""
+
+    devices = ("cpu",)
+    inputs = ()
+    variadic_inputs = "branches"
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        slots = sorted(slot for branch in inputs for slot in branch.flat()[1::2].tolist())
+        rows = np.array([step.slots.searchsorted(slots), slots], np.int64)
+        return [Batch.of_dense(np.ascontiguousarray(rows.T))]
 
 
 @operator("_take")
@@ -112,7 +143,9 @@ class Merge(_Branching):
         shapes = np.empty((step.size, first.ndim), np.int64)
         sources, origins = np.empty(step.size, np.int64), []
         for branch, result in taken:
-            slots = branch.flat()[::2]
+            slots = branch.flat()[1::2]
+            if step.part_slots is not None:
+                slots = step.part_slots.searchsorted(slots)
             own = slots if len(result) == step.size else slice(None)
             shapes[slots], sources[slots] = result.shapes[own], result.addresses[own]
             if result.origins:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 from headrace._graph.nodes import DataNode, Node, as_data_node, recorded_nodes
+from headrace._pipeline.conditionals.runtime import converted, converting
 from headrace._pipeline.settings import Configured
 from headrace._runtime.build import nodes_to_run
 from headrace.errors import ArgumentError, ArgumentTypeError, Error
@@ -88,8 +89,8 @@ class Defined(Configured):
     def _define(self, graph: Callable[[], Any]) -> None:
         before = len(self._recorded)
         try:
-            with self:
-                if (outputs := graph()) is not None:
+            with self, converting(self._has_conditionals):
+                if (outputs := converted(graph)()) is not None:
                     self.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
         except BaseException:
             # A second attempt must not run the first one's side effects too.

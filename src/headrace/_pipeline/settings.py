@@ -15,7 +15,7 @@ from headrace._runtime.bad_samples import POLICIES, BadSampleLog
 from headrace._runtime.checkpoint import Checkpoint
 from headrace._runtime.workers.pickling import Pickler
 from headrace._runtime.workers.pool import WorkerOptions
-from headrace.errors import ArgumentError, ArgumentTypeError, _suggest
+from headrace.errors import ArgumentTypeError, _suggest
 
 # DALI's tuning knobs that go by name only.
 _HINTS = {
@@ -26,7 +26,6 @@ _HINTS = {
     "experimental_exec_dynamic",
     "stream_policy",
 }
-_NOT_YET = {"enable_conditionals"}
 
 
 class StreamPolicy(enum.Enum):
@@ -89,6 +88,7 @@ class Configured:
         max_streams: int | None = None,
         default_cuda_stream_priority: int | None = None,
         *,
+        enable_conditionals: bool = False,
         output_dtype: Any = None,
         output_ndim: Any = None,
         output_layout: Any = None,
@@ -102,10 +102,8 @@ class Configured:
         py_callback_pickler: Any = None,
         **hints: Any,
     ) -> None:
-        for name, value in hints.items():
-            if name in _NOT_YET and value:
-                raise ArgumentError(f"Headrace does not have `{name}` yet.")
-            if name not in _HINTS | _NOT_YET:
+        for name in hints:
+            if name not in _HINTS:
                 raise ArgumentTypeError(
                     f"Pipeline has no argument `{name}`.", _suggest(name, PIPELINE_ARGUMENTS)
                 )
@@ -128,6 +126,9 @@ class Configured:
             parse_value("max_error_rate", _share, max_error_rate),
         )
         self._fuse = parse_value("fuse", values.boolean, fuse)
+        self._has_conditionals = bool(
+            optional("enable_conditionals", values.boolean, enable_conditionals)
+        )
         self._declared = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
         self._worker_options = WorkerOptions(
             parse_value("py_num_workers", values.bounded(0, 4096), py_num_workers),
@@ -229,6 +230,4 @@ class Configured:
     max_streams = -1
 
 
-PIPELINE_ARGUMENTS = (
-    (inspect.signature(Configured).parameters.keys() - {"hints"}) | _HINTS | _NOT_YET
-)
+PIPELINE_ARGUMENTS = (inspect.signature(Configured).parameters.keys() - {"hints"}) | _HINTS

@@ -11,7 +11,7 @@ import numpy as np
 from headrace._batch import data_type_of
 from headrace._enums import NUMPY_TYPES, DALIDataType, DALIImageType, DALIInterpType
 from headrace._graph.arguments import Hint
-from headrace._graph.branches import Merge, Take
+from headrace._graph.branches import Merge, Take, Union
 from headrace._graph.intrinsics import Transfer
 from headrace._graph.nodes import DataNode, Node, add_node, blaming, call, inside, recording
 from headrace._graph.operator import OPERATORS
@@ -123,7 +123,7 @@ def _replay(entry: Mapping[str, Any], made: Sequence[Sequence[DataNode]]) -> lis
     if (name := entry["operator"]) == Transfer.name:
         return [inputs[0].cpu() if entry["device"] == "cpu" else inputs[0].gpu()]
     branch = made[entry["branch"][0]][entry["branch"][1]] if "branch" in entry else None
-    if name in (Take.name, Merge.name):
+    if name in (Take.name, Merge.name, Union.name):
         return [add_node(OPERATORS[name], entry["device"], inputs, branch)]
     known = {**OPERATORS, ExternalSource.name: ExternalSource}
     if name not in known:
