@@ -54,6 +54,31 @@ void Geometry::transpose(const std::vector<size_t>& order) {
   maps_ = std::move(reordered);
 }
 
+void Geometry::subsample(size_t axis, size_t sample, i64 start, i64 step, i64 size) {
+  AxisMap& map = maps_.at(axis)[sample];
+  if (size > 0) offsets_[sample] += start * map.stride;
+  map = {size, size > 1 ? map.stride * step : map.stride};
+}
+
+i64 Geometry::strided_axes(size_t sample, i64 element_size, Outside outside,
+                           std::vector<StridedAxis>& axes) const {
+  i64 offset = offsets_[sample];
+  u64 packed = element_size;
+  axes.clear();
+  for (size_t axis = maps_.size(); axis-- > 0; packed *= maps_[axis][sample].size) {
+    const AxisMap& map = maps_[axis][sample];
+    StridedAxis& described = axes.emplace_back(StridedAxis{
+        map.size, map.first, map.window_size, map.stride * element_size, i64(packed), 0});
+    if (outside != Outside::kFill) continue;
+    described.extent = map.valid_end - map.valid_begin;
+    if (described.extent == 0) continue;
+    offset += (map.first + (map.flipped ? map.valid_end - 1 : map.valid_begin)) * map.stride;
+    described.first = map.flipped ? map.valid_end - map.size : -map.valid_begin;
+    if (map.flipped) described.source_stride *= -1;
+  }
+  return offset * element_size;
+}
+
 Axis Geometry::AxisMap::describe() const {
   return {origin,     step,      stretch,          filter,        i32(window_size),
           i32(first), i32(size), i32(valid_begin), i32(valid_end)};
@@ -77,7 +102,7 @@ std::vector<Plane> Geometry::planes(const PlaneAxes& plane_axes, u64 source, i32
       if (count >> 31)
         throw BadSample(sample, "An image, or a sample to cast, must have under 2^31 pixels.");
     }
-    Plane plane{source + offsets_[sample] * source_size,
+    Plane plane{source + (offsets_[sample] + c.first * c.stride) * source_size,
                 target,
                 {1, 1, 1},
                 {1, 1, 1},

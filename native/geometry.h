@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "kernels/strided.cuh"
 #include "kernels/transform.cuh"
 #include "shapes.h"
 
@@ -37,6 +38,14 @@ class Geometry {
   void resample(size_t axis, size_t sample, const Stretch& stretch, i32 shrinking, i32 enlarging,
                 bool antialias);
   void transpose(const std::vector<size_t>& order);
+
+  // Keeps `size` indices, `step` apart, of an axis that is still as in the source.
+  void subsample(size_t axis, size_t sample, i64 start, i64 step, i64 size);
+
+  // Describes a sample that is not resampled as a copy to a packed target, and gives the offset of
+  // its source. Only kFill may follow a flip or a second crop of an axis.
+  i64 strided_axes(size_t sample, i64 element_size, Outside outside,
+                   std::vector<StridedAxis>& axes) const;
 
   // Each index along the other axes makes a plane of its own.
   std::vector<Plane> planes(const PlaneAxes& plane_axes, u64 source, i32 source_type, u64 target,

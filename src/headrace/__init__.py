@@ -22,6 +22,7 @@ if _typing.TYPE_CHECKING:
         tfrecord,
         types,
     )
+    from headrace.data_node import newaxis
     from headrace.errors import Error
     from headrace.pipeline import (
         DataNode,
@@ -41,10 +42,12 @@ __all__ = [
     "StreamPolicy",
     "backend",
     "compat",
+    "custom",
     "data_node",
     "errors",
     "fn",
     "math",
+    "newaxis",
     "ops",
     "pickling",
     "pipeline",
@@ -61,6 +64,7 @@ _DEFINED_IN = {
     "OperatorConcurrency": "pipeline",
     "Pipeline": "pipeline",
     "StreamPolicy": "pipeline",
+    "newaxis": "data_node",
     "pipeline_def": "pipeline",
 }
 

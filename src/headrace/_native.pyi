@@ -26,6 +26,7 @@ class Gpu:
     def name(self) -> str: ...
     @property
     def compute_capability(self) -> tuple[int, int]: ...
+    def has_module(self, name: str, /) -> bool: ...
     def load_module(self, name: str, image: bytes, /) -> None: ...
 
 class Memory(enum.Enum):
@@ -90,6 +91,41 @@ class Geometry:
         /,
     ) -> None: ...
     def transpose(self, order: Sequence[int], /) -> None: ...
+
+def rearrange(
+    lane: Lane,
+    on_gpu: bool,
+    geometry: Geometry,
+    type: int,
+    source: int,
+    target: int,
+    border: int,
+    fill: Sequence[float],
+    fill_axis: int,
+    /,
+) -> None: ...
+def join(
+    lane: Lane,
+    on_gpu: bool,
+    parts: Sequence[tuple[int, _Array]],
+    samples: int,
+    axis: int,
+    itemsize: int,
+    target: int,
+    /,
+) -> None: ...
+def keep_index(geometry: Geometry, axis: int, indices: _Array | int, /) -> int: ...
+def keep_range(geometry: Geometry, axis: int, /, *start_stop_step: _Array | int | None) -> int: ...
+def slice_windows(
+    geometry: Geometry,
+    axes: _Array,
+    start: tuple[_Array, bool] | None,
+    end: tuple[_Array, bool] | None,
+    end_is_size: bool,
+    single_precision: bool,
+    windows: _Array,
+    /,
+) -> None: ...
 
 class ValueSteps:
     def __init__(self, source_type: int, /) -> None: ...
@@ -225,6 +261,7 @@ def transform(
     target: int,
     /,
 ) -> None: ...
+def launch_custom(lane: Lane, name: str, rows: _Array, faults: _Array, /) -> None: ...
 def simd_level() -> str: ...
 def fill_random(
     lane: Lane,
@@ -270,3 +307,45 @@ def parse_polygons(
     segmentations: list[Any], parse: Callable[[int], list[list[float]]], /
 ) -> tuple[bytes, bytes, bytearray]: ...
 def expand_runs(text: str, /) -> bytes | None: ...
+
+_Grid: TypeAlias = tuple[int, _Array, int]
+
+def warp(
+    lane: Lane,
+    on_gpu: bool,
+    source: _Grid,
+    target: _Grid,
+    axes: tuple[int, int],
+    mapping: int,
+    matrices: _Array,
+    tables: tuple[int, int, float],
+    filter: int,
+    border: int,
+    fill: bytes,
+    /,
+) -> None: ...
+def plan_rotations(
+    source: _Array,
+    target: _Array,
+    axes: tuple[int, int],
+    degrees: _Array,
+    turn_axes: _Array | None,
+    grows: bool,
+    frame_counts: Sequence[int],
+    matrices: _Array,
+    /,
+) -> None: ...
+def reduce_boxes(
+    lane: Lane,
+    on_gpu: bool,
+    source: _Grid,
+    target: _Grid,
+    axes: tuple[int, int],
+    sizes: _Array,
+    anchors: _Array,
+    reduction: int,
+    border: int,
+    weights: int,
+    fills: int,
+    /,
+) -> None: ...

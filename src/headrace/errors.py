@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 __all__ = [
     "ArgumentError",
+    "ArgumentIndexError",
     "ArgumentTypeError",
     "DeviceError",
     "Error",
@@ -96,6 +97,10 @@ class Error(RuntimeError):
 
 class ArgumentError(Error, ValueError):
     """An argument or an input has a value that cannot be used."""
+
+
+class ArgumentIndexError(Error, IndexError):
+    """A subscript or an index lies outside its axis."""
 
 
 class ArgumentTypeError(Error, TypeError):

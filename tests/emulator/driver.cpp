@@ -12,9 +12,12 @@
 #include "jpeg_entropy.cu"
 #include "jpeg_pixels.cu"
 #include "jpeg_unstuff.cu"
+#include "neighbourhood.cu"
 #include "pointwise.cu"
 #include "random.cu"
+#include "strided.cu"
 #include "transform.cu"
+#include "warp.cu"
 
 namespace {
 

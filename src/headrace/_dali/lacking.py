@@ -17,7 +17,7 @@ _ATTRIBUTES = """
     backend.CUDAStreamSynchronize backend.GetCUDACurrentDevice backend.GetCUDADeviceCount
     backend.GetCudaVersion backend.GetSchema backend.LoadLibrary backend.OpSchema backend.OpSpec
     backend.RegisteredCPUOps backend.RegisteredGPUOps backend.RegisteredMixedOps
-    backend.SetCUDACurrentDevice backend.TryGetSchema data_node.newaxis newaxis ops.Reload
+    backend.SetCUDACurrentDevice backend.TryGetSchema ops.Reload
     ops.cpu_ops ops.gpu_ops ops.mixed_ops pipeline.WorkerPool
 """
 ATTRIBUTES = frozenset(_ATTRIBUTES.split())

@@ -31,5 +31,18 @@ def expect_images(view: View, four_axes: str = "FHWC") -> None:
         )
 
 
+def check_per_channel(view: View, name: str, count: int) -> None:
+    if count == 1:
+        return
+    sample = view.first_unlike("C", count) if "C" in view.layout else 0
+    if sample is not None:
+        channels = view.size("C")[sample] if "C" in view.layout else 1
+        raise ArgumentError(
+            f"`{name}` has {count} values, but the sample has {channels} channels.",
+            "Give one value for all channels, or one for each.",
+            sample=sample,
+        )
+
+
 def spatial_axes(view: View) -> str:
     return "DHW" if "D" in view.layout else "HW"

@@ -18,25 +18,12 @@ from headrace._graph.arguments import (
     require,
 )
 from headrace._graph.operator import Fusable, Pointwise, Step, constant_unless, operator
-from headrace._operators.layouts import expect_images
-from headrace._operators.windows import FixedWindow, crop_inside
+from headrace._operators.layouts import check_per_channel, expect_images
+from headrace._operators.windows import FixedWindow, OutOfBounds
 from headrace._primitives.expression import Expression
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import View
 from headrace.errors import ArgumentError
-
-
-def _check_per_channel(view: View, name: str, count: int) -> None:
-    if count == 1:
-        return
-    sample = view.first_unlike("C", count) if "C" in view.layout else 0
-    if sample is not None:
-        channels = view.size("C")[sample] if "C" in view.layout else 1
-        raise ArgumentError(
-            f"`{name}` has {count} values, but the sample has {channels} channels.",
-            "Give one value for all channels, or one for each.",
-            sample=sample,
-        )
 
 
 @operator("cast")
@@ -88,42 +75,16 @@ class Flip(Fusable):
                 view.flip(axis, flags)
 
 
-class Cropper(FixedWindow, Fusable):
+class Cropper(FixedWindow, OutOfBounds, Fusable):
     renamed_arguments: ClassVar[Mapping[str, str]] = {"output_dtype": "dtype"}
 
-    out_of_bounds_policy = Option(
-        values.one_of("error", "pad", "constant", "trim_to_shape"),
-        "error",
-        'What to do with a window that reaches outside the sample. "constant" means "pad".',
-    )
-    fill_values = Option(
-        values.list_of(values.real),
-        [0.0],
-        "What padding is filled with, under the pad policy: one value, or one for each channel.",
-    )
     image_type = Hint()
-
-    @property
-    def pads(self) -> bool:
-        return self.out_of_bounds_policy in ("pad", "constant")
 
     def crop_primitives(self) -> list[Primitive]:
         return [Primitive.PAD] * self.pads + [Primitive.CROP] * self.has_window()
 
     def apply_window(self, view: View) -> None:
-        window = self.window(view)
-        if self.out_of_bounds_policy == "error":
-            advice = 'Resize first, or pass out_of_bounds_policy="pad" or "trim_to_shape".'
-            crop_inside(view, window, advice)
-            return
-        if self.pads:
-            fill = self.fill_values or [0.0]
-            _check_per_channel(view, "fill_values", len(fill))
-            view.pad(fill)
-        for axis, (start, size) in window.items():
-            if not self.pads:
-                start, size = np.maximum(start, 0), np.minimum(size, view.size(axis))
-            view.crop(axis, start, size)
+        self.cut(view, self.window(view), "Resize first")
 
 
 @operator("crop")
@@ -202,7 +163,7 @@ class CropMirrorNormalize(Cropper):
             view.pad([0.0])
             view.crop("C", np.zeros_like(channels), padded)
         for name, count in unchecked.items():
-            _check_per_channel(view, name, count)
+            check_per_channel(view, name, count)
         self.apply_window(view)
         view.flip("W", self.mirror)
         view.transpose(layout)

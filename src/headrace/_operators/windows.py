@@ -1,17 +1,24 @@
 """The ways to choose a window, which croppers, resizers and decoders share."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 
-from headrace._batch import Array
+from headrace._batch import Array, Batch
+from headrace._enums import NUMPY_TYPES
 from headrace._graph import values
-from headrace._graph.arguments import Option, PerSample, PerSampleList, require
+from headrace._graph.arguments import Argument, Option, PerSample, PerSampleList, require
 from headrace._graph.operator import Operator, Seeded, Step, constant_unless
+from headrace._operators.axes import input_rows, named_axes, per_sample_axes
+from headrace._operators.layouts import check_per_channel
 from headrace._primitives.random import random_crops
-from headrace._primitives.view import View
+from headrace._primitives.strided import Border
+from headrace._primitives.view import Bound, View
 from headrace.errors import ArgumentError
 
-# Each axis's start and size.
-Window = dict[str, tuple[Array, Array]]
+# Each axis's start and size, by its letter or its index.
+Window = dict[Any, tuple[Array, Array]]
 
 LARGEST_EXTENT = 2**30
 _POSITIONS = ("crop_pos_x", "crop_pos_y", "crop_pos_z")
@@ -22,18 +29,165 @@ def round_half_away(numbers: Array) -> Array:
     return rounded
 
 
+def _axis_name(view: View, axis: str | int) -> str:
+    if isinstance(axis, str):
+        return axis
+    return view.layout[axis : axis + 1].strip("*") or f"axis {axis}"
+
+
 def crop_inside(view: View, window: Window, advice: str) -> None:
     for axis, (start, size) in window.items():
         if (i := view.first_outside(axis, start, size)) is not None:
+            names = {a: _axis_name(view, a) for a in window}
             spans = ", ".join(
-                f"{a} {begin[i]} to {begin[i] + n[i]}" for a, (begin, n) in window.items()
+                f"{names[a]} {begin[i]} to {begin[i] + n[i]}" for a, (begin, n) in window.items()
             )
-            extents = ", ".join(f"{a}={view.size(a)[i]}" for a in window)
+            extents = ", ".join(f"{names[a]}={view.size(a)[i]}" for a in window)
             raise ArgumentError(
                 f"The window ({spans}) reaches outside the sample ({extents}).", advice, sample=i
             )
     for axis, (start, size) in window.items():
         view.crop(axis, start, size)
+
+
+_BORDERS: Mapping[str, Border] = {
+    "pad": Border.FILL,
+    "constant": Border.FILL,
+    "edge": Border.EDGE,
+    "clamp": Border.EDGE,
+    "reflect": Border.REFLECT,
+    "reflect_1001": Border.REFLECT,
+    "reflect_101": Border.REFLECT_101,
+    "wrap": Border.WRAP,
+}
+
+
+class OutOfBounds(Operator):
+    out_of_bounds_policy = Option(
+        values.one_of("error", "trim_to_shape", *_BORDERS),
+        "error",
+        'What to do with a window that reaches outside the sample: "error", "trim_to_shape", "pad" '
+        '(or "constant"), "edge" (or "clamp"), "wrap", "reflect" (or "reflect_1001"), which '
+        'repeats the edge, or "reflect_101", which does not.',
+    )
+    fill_values = Option(
+        values.list_of(values.real),
+        [0.0],
+        "What padding is filled with, under the pad policy: one value, or one for each channel.",
+    )
+
+    @property
+    def pads(self) -> bool:
+        return _BORDERS.get(self.out_of_bounds_policy) is Border.FILL
+
+    def cut(self, view: View, window: Window, remedy: str) -> None:
+        policy = self.out_of_bounds_policy
+        if policy == "error":
+            advice = f'{remedy}, or pass out_of_bounds_policy="pad" or "trim_to_shape".'
+            crop_inside(view, window, advice)
+        elif policy == "trim_to_shape":
+            for axis, (start, size) in window.items():
+                extent = view.size(axis)
+                first, last = (np.minimum(np.maximum(x, 0), extent) for x in (start, start + size))
+                view.crop(axis, first, last - first)
+        elif self.pads:
+            fill = self.fill_values or [0.0]
+            view.pad(fill)
+            for axis, (start, size) in window.items():
+                view.crop(axis, start, size)
+            check_per_channel(view, "fill_values", len(fill))
+        else:
+            view.crop_beyond(window, _BORDERS[policy])
+
+
+class ChosenAxes(Operator):
+    axis_names: Argument[Any]
+    axes = PerSampleList(int, None, "In place of `axis_names`: the axes' indices.")
+
+    def check(self) -> None:
+        super().check()
+        self.refuse_together(["axes"], ["axis_names"])
+
+    def chosen_axes(self, view: View) -> Array:
+        """A row for each sample. An empty choice means all axes."""
+        return self._axes(view.layout, view.ndim, view.samples)
+
+    @constant_unless("axes")
+    def _axes(self, layout: str, ndim: int, samples: int) -> Array:
+        axes: Sequence[int] = range(ndim)
+        if self.given("axes"):
+            if self.axes.size:
+                return per_sample_axes(self.axes, ndim)
+        elif self.axis_names and not self.given("axis_names") and not layout and ndim > 1:
+            axes = (1, 0)
+        elif self.axis_names:
+            axes = named_axes("axis_names", self.axis_names, layout)
+        return np.tile(np.array(axes, np.int64), (samples, 1))
+
+
+_NAMED_BOUNDS = ("start", "rel_start", "end", "rel_end", "shape", "rel_shape")
+
+
+class SlicedWindow(ChosenAxes):
+    inputs = ("data",)
+    optional_inputs = ("anchor", "shape_input")
+
+    axis_names = Option(values.text, "WH", "The axes that the numbers are for.")
+    start = PerSampleList(int, None, "The start, in elements.")
+    rel_start = PerSampleList(float, None, "The start, as a share of the extent.")
+    end = PerSampleList(int, None, "The end, in elements.")
+    rel_end = PerSampleList(float, None, "The end, as a share of the extent.")
+    shape = PerSampleList(int, None, "The size, in elements.")
+    rel_shape = PerSampleList(float, None, "The size, as a share of the extent.")
+    normalized_anchor = Option(
+        values.boolean, True, "Whether a float `anchor` input is a share of the extent."
+    )
+    normalized_shape = Option(
+        values.boolean, True, "Whether a float `shape_input` is a share of the extent."
+    )
+
+    def reads_on_host(self, index: int) -> bool:
+        return index > 0
+
+    def check(self) -> None:
+        super().check()
+        self.refuse_together(["start"], ["rel_start"])
+        self.refuse_together(["end"], ["rel_end"], ["shape"], ["rel_shape"])
+        if self.input_count != (1 if self.given(*_NAMED_BOUNDS) else 3):
+            raise ArgumentError(
+                "The window comes either from two more inputs, anchor and shape, or from named "
+                f"arguments ({', '.join(_NAMED_BOUNDS)}): one of the two, and not both."
+            )
+
+    def _bounds(self, inputs: Sequence[Batch]) -> dict[str, Bound]:
+        """By the name that the user knows each by."""
+        bounds = {n: (getattr(self, n), n.startswith("rel_")) for n in self.given(*_NAMED_BOUNDS)}
+        normalized = (self.normalized_anchor, self.normalized_shape)
+        for name, batch, relative in zip(self.optional_inputs, inputs, normalized, strict=False):
+            is_float = NUMPY_TYPES[batch.dtype].kind == "f"
+            bounds[name] = input_rows(name, float if is_float else int, batch), relative & is_float
+        return bounds
+
+    def window(self, view: View, inputs: Sequence[Batch]) -> Window:
+        """By index."""
+        axes = self.chosen_axes(view)
+        start = end = None
+        is_size = False
+        for name, (numbers, relative) in self._bounds(inputs).items():
+            if numbers.shape != axes.shape:
+                raise ArgumentError(
+                    f"`{name}` needs one number for each of the {axes.shape[1]} axes, but has "
+                    f"{numbers.shape[1]}.",
+                    "Say which axes the numbers are for, with `axes` or `axis_names`.",
+                )
+            if name.endswith(("start", "anchor")):
+                start = numbers.astype(np.float64), relative
+            else:
+                end, is_size = (numbers.astype(np.float64), relative), "shape" in name
+        windows = view.slice_windows(axes, start, end, is_size, not inputs)
+        is_uniform = axes.tobytes() == axes[:1].tobytes() * len(axes)
+        cut = sorted(axes[0].tolist()) if is_uniform else range(view.ndim)
+        return {axis: (windows[axis, 0], windows[axis, 1]) for axis in cut}
 
 
 class FixedWindow(Operator):

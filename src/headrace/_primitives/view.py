@@ -1,7 +1,8 @@
 """A batch that has not been computed yet."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,8 +10,13 @@ from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import DALIDataType
 from headrace._primitives.decode import EncodedImages
+from headrace._primitives.strided import NO_AXIS, Border, extend, rearrange, shapes_of
+from headrace.errors import ArgumentError
 
-_NO_AXIS = -1
+# An axis's letter, or its index.
+Axis: TypeAlias = str | int
+# A float64 for each sample and sliced axis, and whether they are shares of the extents.
+Bound: TypeAlias = tuple[Array, bool]
 
 
 @dataclass(frozen=True)
@@ -45,40 +51,109 @@ class View:
         self._is_cropped = self._is_cast = False
         # Anything more than crops and casts.
         self._is_transformed = bool(strides)
+        # Resampled or normalised.
+        self._is_computed = False
+        self._fill: Sequence[float] = (0.0,)
 
-    def size(self, axis: str) -> Array:
-        """Each sample's extent along a named axis."""
+    def _index(self, axis: Axis) -> int:
+        return self.layout.index(axis) if isinstance(axis, str) else axis
+
+    def _only_moves(self) -> bool:
+        """If not, the pass works on planes, and has to know which axes make them."""
+        return isinstance(self._source, Batch) and not (self._is_cast or self._is_computed)
+
+    def settle(self) -> Batch:
+        """Runs what has been applied so far, and goes on from the result."""
+        batch = self.compute()
+        self._start(batch)
+        return batch
+
+    def shapes(self) -> Array:
+        return shapes_of(self._geometry, self.samples, self.ndim)
+
+    def size(self, axis: Axis) -> Array:
+        """Each sample's extent along an axis."""
         sizes = np.empty(self.samples, np.int64)
-        self._geometry.sizes(self.layout.index(axis), sizes)
+        self._geometry.sizes(self._index(axis), sizes)
         return sizes
 
-    def first_unlike(self, axis: str, extent: int) -> int | None:
+    def first_unlike(self, axis: Axis, extent: int) -> int | None:
         """The first sample with another extent."""
-        sample = self._geometry.first_unlike(self.layout.index(axis), extent)
+        sample = self._geometry.first_unlike(self._index(axis), extent)
         return None if sample < 0 else sample
 
-    def first_outside(self, axis: str, start: Array, size: Array) -> int | None:
+    def first_outside(self, axis: Axis, start: Array, size: Array) -> int | None:
         """The first sample that a window reaches out of."""
-        sample = self._geometry.first_outside(self.layout.index(axis), start, size)
+        sample = self._geometry.first_outside(self._index(axis), start, size)
         return None if sample < 0 else sample
 
-    def crop(self, axis: str, start: Array, size: Array) -> None:
+    def slice_windows(
+        self, axes: Array, start: Bound | None, end: Bound | None, is_size: bool, single: bool
+    ) -> Array:
+        """[axis, (start, size), sample], whole along the axes that a sample's row does not have.
+
+        `end` is a size if `is_size` is set. With `single`, shares are scaled in single precision.
+        """
+        windows = np.empty((self.ndim, 2, self.samples), np.int64)
+        _native.slice_windows(self._geometry, axes, start, end, is_size, single, windows)
+        return windows
+
+    def prepare_for(self, window: Mapping[Any, tuple[Array, Array]]) -> None:
+        """Call it before `pad` and `crop` if the window, by index, may cut the channels."""
+        if (channels := window.get(self.layout.find("C"))) is None:
+            return
+        if channels[0].any() or (channels[1] != self.size("C")).any():
+            self.free_axes()
+
+    def free_axes(self) -> None:
+        """Settles what depends on which axes are H, W and C."""
+        if not self._only_moves() or len(self._fill) > 1:
+            self.settle()
+
+    def crop(self, axis: Axis, start: Array, size: Array) -> None:
         """The window must lie inside, unless `pad` has been called."""
-        self._geometry.crop(self.layout.index(axis), start, size)
+        self._geometry.crop(self._index(axis), start, size)
         self._is_cropped = True
 
     def pad(self, fill: Sequence[float]) -> None:
         """Sets what later crops give outside the sample: one value, or one for each channel."""
         self._steps.set_fill(fill)
-        self._is_transformed = True
+        self._fill, self._is_transformed = fill, True
 
-    def flip(self, axis: str, flags: Array) -> None:
-        self._is_transformed |= self._geometry.flip(self.layout.index(axis), flags)
+    def pad_each(self, shapes: Array, fill: Sequence[float]) -> None:
+        """Pads to `shapes` with a value for each sample. It takes a pass of its own."""
+        padded = extend(self._workspace, self.settle(), shapes, Border.FILL, fill)
+        self._start(padded.with_layout(self.layout))
+
+    def crop_beyond(self, window: Mapping[Any, tuple[Array, Array]], border: Border) -> None:
+        """Crops, and repeats the sample's own values outside it. It takes a pass of its own."""
+        source = self.settle()
+        for axis, (start, size) in window.items():
+            self.crop(axis, start, size)
+        cropped = rearrange(self._workspace, source, self._geometry, border)
+        self._start(cropped.with_layout(self.layout))
+
+    def flip(self, axis: Axis, flags: Array) -> None:
+        self._is_transformed |= self._geometry.flip(self._index(axis), flags)
 
     def transpose(self, layout: str) -> None:
+        self.permute([self.layout.index(axis) for axis in layout])
+
+    def permute(self, order: list[int]) -> None:
+        """The axes take their letters along."""
+        if order != sorted(order):
+            self._geometry.transpose(order)
+            self.layout = self.layout and "".join(self.layout[axis] for axis in order)
+            self._is_transformed = True
+
+    def rename(self, layout: str) -> None:
+        if len(layout) not in (0, self.ndim):
+            raise ArgumentError(
+                f"The layout {layout!r} has {len(layout)} axes, but the samples have {self.ndim}."
+            )
         if layout != self.layout:
-            self._geometry.transpose([self.layout.index(axis) for axis in layout])
-            self.layout, self._is_transformed = layout, True
+            self.free_axes()
+            self.layout = layout
 
     def cast(self, dtype: DALIDataType) -> None:
         if dtype != self.dtype:
@@ -88,7 +163,7 @@ class View:
     def normalize(self, scale: Array, offset: Array, dtype: DALIDataType) -> None:
         """`x * scale + offset`. A row is float32, with one value or one for each channel."""
         self._steps.normalize(dtype, scale, offset)
-        self.dtype, self._is_transformed = dtype, True
+        self.dtype, self._is_transformed, self._is_computed = dtype, True, True
 
     def resample(self, axes: str, stretches: Array, filters: Filters, dtype: DALIDataType) -> None:
         """Resamples HW or DHW. `stretches` is float64 [sample, axis, (start, length, size)]."""
@@ -107,26 +182,30 @@ class View:
                 self._steps.resample_to(self.dtype)
                 self._start(self._run(self._geometry, self._plane_axes("DWC")))
         self._steps.resample_to(dtype)
-        self.dtype, self._is_transformed = dtype, True
+        self.dtype, self._is_transformed, self._is_computed = dtype, True, True
 
     def compute(self) -> Batch:
         source = self._source
         if isinstance(source, Batch) and not (self._is_cropped or self._is_transformed):
             if not self._is_cast:
                 return source.with_layout(self.layout)
-            return self._run(_native.Geometry(source.counts[:, None], ()), (_NO_AXIS, 0, _NO_AXIS))
-        if self.layout:
+            return self._run(_native.Geometry(source.counts[:, None], ()), (NO_AXIS, 0, NO_AXIS))
+        channels = self.layout.find("C")
+        if isinstance(source, Batch) and self._only_moves():
+            fill, axis = self._fill, channels if len(self._fill) > 1 else NO_AXIS
+            moved = rearrange(self._workspace, source, self._geometry, Border.FILL, fill, axis)
+            return replace(moved, layout=self.layout)
+        if "H" in self.layout and "W" in self.layout:
             return self._run(self._geometry, self._plane_axes("HWC"))
-        return self._run(self._geometry, (max(self.ndim - 2, _NO_AXIS), self.ndim - 1, _NO_AXIS))
+        others = [NO_AXIS, NO_AXIS, *(axis for axis in range(self.ndim) if axis != channels)]
+        return self._run(self._geometry, (*others[-2:], channels))
 
     def _plane_axes(self, names: str) -> Sequence[int]:
         return [self.layout.find(name) for name in names]
 
     def _run(self, geometry: _native.Geometry, plane_axes: Sequence[int]) -> Batch:
         workspace, source = self._workspace, self._source
-        shapes = np.empty((self.samples, self.ndim), np.int64)
-        self._geometry.shapes(shapes)
-        target = workspace.allocate(shapes, self.dtype, self.layout, self.origins)
+        target = workspace.allocate(self.shapes(), self.dtype, self.layout, self.origins)
         if isinstance(source, Batch):
             _native.transform(
                 workspace.lane,

@@ -1,0 +1,195 @@
+// Slicing and joining, each in one call for a whole batch.
+#include "../strided.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include <cmath>
+#include <cstring>
+#include <deque>
+#include <sstream>
+
+#include "../geometry.h"
+#include "bindings.h"
+
+namespace headrace {
+namespace {
+
+void run(Lane& lane, bool on_gpu, StridedCopies& copies) {
+  const UnlockedIf unlocked(on_gpu || copies.elements() > Lane::kLightWork);
+  copies.run(lane, on_gpu);
+}
+
+std::vector<char> convert_fills(const std::vector<double>& values, i32 type, size_t repeats) {
+  std::vector<char> fills(values.size() * repeats * size_of(type));
+  with_type(type, [&](auto tag) {
+    for (size_t i = 0; i < values.size() * repeats; ++i) {
+      const auto value = convert<decltype(tag)>(float(values[i / repeats]));
+      std::memcpy(&fills[i * sizeof(value)], &value, sizeof(value));
+    }
+  });
+  return fills;
+}
+
+// `fill` has a value for each index along `fill_axis`. With kNoAxis, it has one for each sample or
+// one for all.
+void rearrange(Lane& lane, bool on_gpu, const Geometry& geometry, i32 type, u64 source, u64 target,
+               i32 py_outside, std::vector<double> fill, int fill_axis) {
+  const i64 size = size_of(type);
+  const Outside outside = Outside(py_outside);
+  const bool by_channel = fill_axis != kNoAxis, by_sample = !by_channel && fill.size() > 1;
+  for (size_t i = 0; by_channel && i < geometry.samples(); ++i) {
+    fill.resize(greater<size_t>(fill.size(), geometry.size(fill_axis, i)));
+  }
+  const size_t repeats = by_channel ? 1 : StridedCopies::kWidestElement / size;
+  StridedCopies copies(size, outside, convert_fills(fill, type, repeats));
+  std::vector<StridedAxis> axes;
+  for (size_t i = 0; i < geometry.samples(); ++i) {
+    const i64 offset = geometry.strided_axes(i, size, outside, axes);
+    if (by_channel) axes.rbegin()[fill_axis].fill_stride = size;
+    u64 bytes = size;
+    bool is_empty = false;
+    for (const StridedAxis& axis : axes) bytes *= axis.size, is_empty |= axis.extent == 0;
+    if (bytes && is_empty && outside != Outside::kFill) {
+      throw BadSample(i, "The sample is empty, so it has no values to repeat outside it.");
+    }
+    copies.add(source + offset, target, by_sample * i * repeats * size, axes);
+    target += bytes;
+  }
+  run(lane, on_gpu, copies);
+}
+
+// Each part has an address and shapes, and they differ only from `axis` on.
+void join(Lane& lane, bool on_gpu, const std::vector<std::pair<u64, nb::object>>& parts,
+          size_t samples, size_t axis, i64 size, u64 target) {
+  std::deque<ShapesArgument> shapes;
+  std::vector<u64> sources;
+  for (const auto& [address, array] : parts) {
+    shapes.emplace_back(array, samples), sources.push_back(address);
+  }
+  StridedCopies copies(size, Outside::kFill);
+  std::vector<StridedAxis> axes;
+  for (size_t i = 0; i < samples; ++i) {
+    u64 rows = 1;
+    i64 total = 0, column = 0;
+    for (size_t a = 0; a < axis; ++a) rows *= shapes[0].extent(i, a);
+    for (const Shapes& part : shapes) total += part.elements(i);
+    for (size_t p = 0; total && p < parts.size(); ++p) {
+      const i64 height = rows, width = shapes[p].elements(i) / height;
+      axes = {{width, 0, width, size, size, 0},
+              {height, 0, height, width * size, total / height * size, 0}};
+      copies.add(sources[p], target + column * size, 0, axes);
+      sources[p] += height * width * size, column += width;
+    }
+    target += total * size;
+  }
+  run(lane, on_gpu, copies);
+}
+
+// An int64 for each sample, one for all, or None.
+class Indices {
+ public:
+  Indices(nb::handle numbers, size_t samples) {
+    if (nb::isinstance<nb::int_>(numbers)) {
+      constant_ = nb::cast<i64>(numbers);
+    } else if (!numbers.is_none()) {
+      array_.emplace(numbers, samples);
+    }
+  }
+
+  i64 at(size_t sample, i64 otherwise) const {
+    return array_ ? (*array_)[sample] : constant_.value_or(otherwise);
+  }
+
+ private:
+  std::optional<i64> constant_;
+  std::optional<Records<const i64>> array_;
+};
+
+// Keeps one index of an axis. Gives the first sample that lacks it, or -1.
+i64 keep_index(Geometry& geometry, size_t axis, nb::handle py_indices) {
+  const Indices indices(py_indices, geometry.samples());
+  for (size_t i = 0; i < geometry.samples(); ++i) {
+    const i64 index = indices.at(i, 0), extent = geometry.size(axis, i);
+    if (index < -extent || index >= extent) return i;
+    geometry.subsample(axis, i, index < 0 ? index + extent : index, 1, 1);
+  }
+  return -1;
+}
+
+// Keeps a slice of an axis, by Python's rules. Gives the first sample whose step is 0, or -1.
+i64 keep_range(Geometry& geometry, size_t axis, nb::handle py_starts, nb::handle py_stops,
+               nb::handle py_steps) {
+  const size_t samples = geometry.samples();
+  const Indices starts(py_starts, samples), stops(py_stops, samples), steps(py_steps, samples);
+  for (size_t i = 0; i < samples; ++i) {
+    const i64 step = greater<i64>(steps.at(i, 1), -PY_SSIZE_T_MAX);
+    if (step == 0) return i;
+    Py_ssize_t start = starts.at(i, step < 0 ? PY_SSIZE_T_MAX : 0);
+    Py_ssize_t stop = stops.at(i, step < 0 ? PY_SSIZE_T_MIN : PY_SSIZE_T_MAX);
+    const i64 size = PySlice_AdjustIndices(geometry.size(axis, i), &start, &stop, step);
+    geometry.subsample(axis, i, start, step, size);
+  }
+  return -1;
+}
+
+// A float64 for each sample and sliced axis, and whether it is a share of the extent.
+using Bound = std::optional<std::pair<nb::object, bool>>;
+
+// Writes [axis, (start, size), sample] for all of the geometry's axes. `py_axes` are valid, though
+// they may count from the back. `end` is a size if `is_size` is set.
+void slice_windows(const Geometry& geometry, nb::handle py_axes, const Bound& start,
+                   const Bound& end, bool is_size, bool single_precision, nb::handle py_windows) {
+  const size_t samples = geometry.samples();
+  const Records<const i64> axes(py_axes, samples);
+  const Records<i64> windows(py_windows, geometry.axes());
+  std::optional<Records<const double>> starts, ends;
+  if (start) starts.emplace(start->first, samples);
+  if (end) ends.emplace(end->first, samples);
+  const bool start_is_share = start && start->second, end_is_share = end && end->second;
+  // DALI scales a named share in single precision, which decides how a half rounds.
+  const auto narrow = [&](double x, bool share) {
+    return share && single_precision ? float(x) : x;
+  };
+  const auto round = [](double x) { return i64(x + std::copysign(0.5, x)); };
+  for (size_t i = 0; i < samples; ++i) {
+    const auto put = [&](size_t axis, i64 first, i64 last) {
+      windows[2 * axis * samples + i] = first, windows[(2 * axis + 1) * samples + i] = last - first;
+    };
+    for (size_t axis = 0; axis < geometry.axes(); ++axis) put(axis, 0, geometry.size(axis, i));
+    for (size_t k = i * axes.columns(); k < (i + 1) * axes.columns(); ++k) {
+      const size_t axis = axes[k] < 0 ? axes[k] + geometry.axes() : axes[k];
+      const double extent = geometry.size(axis, i);
+      const double exact_start = start ? (*starts)[k] * (start_is_share ? extent : 1) : 0;
+      const double exact_end = end ? (*ends)[k] * (end_is_share ? extent : 1) : extent;
+      const double first = narrow(exact_start, start_is_share);
+      double last = narrow(exact_end, end_is_share) + (is_size ? first : 0);
+      const auto refuse = [&](const char* rule) {
+        std::ostringstream text;
+        text << "Along axis " << axis << ", the window goes from " << first << " to " << last
+             << ", but " << rule << ".";
+        return BadSample(i, text.str());
+      };
+      if (!(std::abs(first) <= 0x1p40 && std::abs(last) <= 0x1p40)) {
+        throw refuse("it must lie within 2^40 of 0");
+      }
+      if (last < first) throw refuse("`end - start` must be at least 0");
+      if (is_size && start_is_share && end_is_share) last = greater(exact_start + exact_end, first);
+      put(axis, round(first), round(last));
+    }
+  }
+}
+
+const Binding binding([](nb::module_& module) {
+  const auto maybe = [] { return nb::arg().none(); };
+  const nb::arg given;
+  module.def("rearrange", rearrange);
+  module.def("join", join);
+  module.def("keep_index", keep_index);
+  module.def("keep_range", keep_range, given, given, maybe(), maybe(), maybe());
+  module.def("slice_windows", slice_windows, given, given, maybe(), maybe(), given, given, given);
+});
+
+}  // namespace
+}  // namespace headrace

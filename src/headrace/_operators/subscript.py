@@ -1,0 +1,137 @@
+"""`x[...]`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from headrace import _native
+from headrace._batch import Array, Batch, Workspace
+from headrace._enums import NUMPY_TYPES, DALIDataType
+from headrace._graph import values
+from headrace._graph.arguments import Required, require
+from headrace._graph.newaxis import NewAxis
+from headrace._graph.nodes import DataNode, blaming, call
+from headrace._graph.operator import Operator, Step, operator
+from headrace._operators.axes import with_axes
+from headrace._operators.shapes import inserting_axes, removing_axes
+from headrace._primitives.strided import rearrange
+from headrace.errors import ArgumentError, ArgumentIndexError, ArgumentTypeError, _CallSite
+
+# In the key, a number that the next input gives.
+_INPUT = "input"
+_LARGEST = 2**63 - 1
+
+
+def _number(value: Any, inputs: list[DataNode]) -> int | str:
+    if isinstance(value, DataNode):
+        inputs.append(value)
+        return _INPUT
+    number = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(number, bool) or not isinstance(number, int):
+        raise ArgumentTypeError(
+            "An index must be a whole number, a DataNode, a slice of those, `...` or newaxis, "
+            f"but is a {type(value).__name__}."
+        )
+    return max(-_LARGEST, min(number, _LARGEST))
+
+
+def _entry(item: Any, inputs: list[DataNode]) -> list[Any]:
+    """A part of the key as plain data, which can be serialised."""
+    if item is Ellipsis:
+        return ["rest"]
+    if item is None or isinstance(item, NewAxis):
+        return ["new", item and item.name]
+    if isinstance(item, slice):
+        bounds = (item.start, item.stop, item.step)
+        return ["range", *(None if each is None else _number(each, inputs) for each in bounds)]
+    return ["index", _number(item, inputs)]
+
+
+def _indices(batch: Batch) -> Array:
+    if NUMPY_TYPES[batch.dtype].kind not in "iu":
+        raise ArgumentTypeError(
+            f"An index must be a whole number, but is {batch.dtype.name}.",
+            "Round it with fn.cast(..., dtype=types.INT32).",
+        )
+    if batch.ndim:
+        require(batch.counts == 1, "index.shape", batch.shapes, "() or (1,)")
+    numbers = batch.flat()
+    if batch.dtype == DALIDataType.UINT64:
+        numbers = np.minimum(numbers, np.uint64(_LARGEST))
+    return numbers.astype(np.int64)
+
+
+@operator("_subscript")
+class Subscript(Operator):
+    variadic_inputs = "indices"
+
+    key: Required[list[list[Any]]] = Required(values.anything, "What `_entry` gives for each part.")
+
+    @classmethod
+    def apply(cls, data: DataNode, key: Any) -> DataNode:
+        inputs = [data]
+        with blaming(cls.title({}), _CallSite.here()):
+            entries = [_entry(item, inputs) for item in (key if isinstance(key, tuple) else [key])]
+        return call(cls, inputs, {"key": entries, "device": data.device})[0]
+
+    @classmethod
+    def title(cls, constants: Mapping[str, Any]) -> str:
+        return "x[...]"
+
+    def reads_on_host(self, index: int) -> bool:
+        return index > 0
+
+    def check(self) -> None:
+        if sum(kind == "rest" for kind, *_ in self.key) > 1:
+            raise ArgumentIndexError("A subscript may have only one `...`.")
+        if len({parts[0] is None for kind, *parts in self.key if kind == "new"}) > 1:
+            raise ArgumentError("Either all new axes have names, or none has.")
+
+    def _entries(self, ndim: int) -> Iterator[list[Any]]:
+        """With `...` spelt out."""
+        used = sum(kind in ("index", "range") for kind, *_ in self.key)
+        if used > ndim:
+            raise ArgumentIndexError(f"There are {used} indices, but the samples are {ndim}-D.")
+        for entry in self.key:
+            yield from [["range", None, None, None]] * (ndim - used) if "rest" in entry else [entry]
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        batch, fed = inputs[0], map(_indices, inputs[1:])
+        geometry = _native.Geometry(batch.shapes, ())
+        removed: list[int] = []
+        inserted: dict[int, str | None] = {}
+        axis, copies = 0, False
+        for kind, *parts in self._entries(batch.ndim):
+            if kind == "new":
+                inserted[axis - len(removed) + len(inserted)] = parts[0]
+                continue
+            numbers = [next(fed) if part == _INPUT else part for part in parts]
+            if kind == "index":
+                _keep_index(geometry, batch, axis, numbers[0])
+                removed.append(axis)
+            elif (sample := _native.keep_range(geometry, axis, *numbers)) >= 0:
+                raise ArgumentError(f"The step along axis {axis} is 0.", sample=sample)
+            copies |= any(part is not None for part in parts)
+            axis += 1
+        if copies:
+            batch = replace(rearrange(workspace, batch, geometry), layout=batch.layout)
+        if removed:
+            batch = removing_axes(batch, removed)
+        if not inserted:
+            return [batch]
+        letters = "".join(name or "" for name in inserted.values())
+        layout = with_axes(batch.layout, batch.ndim, list(inserted), letters)
+        return [inserting_axes(batch, list(inserted), layout)]
+
+
+def _keep_index(geometry: _native.Geometry, batch: Batch, axis: int, indices: Any) -> None:
+    if (sample := _native.keep_index(geometry, axis, indices)) >= 0:
+        index = indices if isinstance(indices, int) else indices[sample]
+        name = f" ({batch.layout[axis]})" if batch.layout else ""
+        raise ArgumentIndexError(
+            f"The index {index} is out of range for axis {axis}{name}, whose size is "
+            f"{batch.shapes[sample, axis]}.",
+            sample=sample,
+        )
