@@ -17,9 +17,10 @@ import tempfile
 from pathlib import Path
 
 import torch
+from images import EPOCH
 from recipes import find_jpegs
 from slow_link import slow_link
-from throughput import EPOCH, measure
+from throughput import measure
 
 from headrace import fn, tfrecord
 
@@ -102,7 +103,6 @@ def main():
 
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        os.environ["HEADRACE_CACHE_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
         pack(files, folder)
         sources = readers(folder, len(files))
         if options.s3 is not None:

@@ -41,10 +41,19 @@ std::pair<int, int> Gpu::compute_capability() const {
 
 void Gpu::load_module(const std::string& name, const void* image) {
   const Scope scope(*this);
-  check(driver().module_load(&modules_[name], image), "load Headrace's kernels");
+  cuda::Handle module;
+  check(driver().module_load(&module, image), "load Headrace's kernels");
+  std::lock_guard lock(mutex_);
+  modules_[name] = module;
+}
+
+bool Gpu::has_module(const std::string& name) {
+  std::lock_guard lock(mutex_);
+  return modules_.count(name);
 }
 
 cuda::Handle Gpu::kernel(const std::string& module, const std::string& name) {
+  if (!has_module(module)) load_on_demand(id_, module);
   std::lock_guard lock(mutex_);
   cuda::Handle& function = kernels_[name];
   if (!function)

@@ -32,8 +32,10 @@ class Gpu {
   std::string name() const;
   std::pair<int, int> compute_capability() const;
 
-  // Load all modules before anything asks for a kernel. A module has its source file's name.
+  // A module has its source file's name. One that is missing is asked of `load_on_demand`.
+  static inline void (*load_on_demand)(int id, const std::string& module);
   void load_module(const std::string& name, const void* image);
+  bool has_module(const std::string& name);
   cuda::Handle kernel(const std::string& module, const std::string& name);
 
  private:

@@ -97,8 +97,9 @@ bool MemoryPool::take_idle(size_t size, bool may_wait, Block& block) {
       }
       if (best == idle_.end() || idle->capacity <= best->capacity) best = idle;
     }
-    // A consumer that lags this far behind is waited for, rather than given more memory.
-    if (best == idle_.end() && may_wait && busy >= 2) best = oldest_busy;
+    // A consumer that lags this far behind is waited for, rather than given more memory. Fewer
+    // blocks may be busy with no lag at all, since an event also covers our own batches in flight.
+    if (best == idle_.end() && may_wait && busy >= 4) best = oldest_busy;
     if (best == idle_.end()) return false;
     block = *best;
     idle_.erase(best);

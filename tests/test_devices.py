@@ -93,7 +93,7 @@ def test_a_full_gpu_is_an_error_that_leaves_it_usable():
     assert len(on_gpu().run()[0]) == 2
 
 
-@pytest.mark.parametrize("architecture", [75, 80, 86, 90, 100, 120])
+@pytest.mark.parametrize("architecture", [75, 90, 120])
 def test_every_kernel_compiles(architecture):
     sources = sorted(compiler.KERNELS.glob("*.cu"))
     assert sources

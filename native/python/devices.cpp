@@ -61,9 +61,17 @@ void bind(nb::module_& module) {
       .def_prop_ro("name", [](GpuHandle& self) { return self.gpu->name(); })
       .def_prop_ro("compute_capability",
                    [](GpuHandle& self) { return self.gpu->compute_capability(); })
+      .def("has_module",
+           [](GpuHandle& self, const std::string& name) { return self.gpu->has_module(name); })
       .def("load_module", [](GpuHandle& self, const std::string& name, nb::bytes image) {
-        self.gpu->load_module(name, image.c_str());
+        const char* code = image.c_str();
+        const nb::gil_scoped_release unlocked;
+        self.gpu->load_module(name, code);
       });
+  Gpu::load_on_demand = [](int id, const std::string& name) {
+    const nb::gil_scoped_acquire locked;
+    nb::module_::import_("headrace._cuda.device").attr("load_on_demand")(id, name);
+  };
 
   nb::enum_<Memory>(module, "Memory")
       .value("HOST", Memory::kHost)

@@ -1,5 +1,6 @@
 """Compiles the kernels with NVRTC, once for each kind of GPU."""
 
+import functools
 import hashlib
 import importlib.util
 import os
@@ -15,6 +16,7 @@ KERNELS = Path(__file__).parent / "kernels"
 
 # Fused multiply-adds would round differently from the CPU code.
 _OPTIONS = ("--std=c++17", "-default-device", "--fmad=false", "--generate-line-info")
+_USUAL_MODULES = ("jpeg_entropy", "jpeg_pixels", "jpeg_unstuff", "transform")
 
 
 def missing_extra(detail: str) -> DeviceError:
@@ -47,6 +49,10 @@ def _load_nvrtc() -> Any:
 
 
 def compile_module(source: Path, architecture: int) -> bytes:
+    return compile_source(source.name, source.read_bytes(), architecture)
+
+
+def compile_source(name: str, text: bytes, architecture: int) -> bytes:
     """Gives machine code, or PTX for a GPU that is newer than the compiler."""
     nvrtc = _load_nvrtc()
     known = nvrtc.nvrtcGetSupportedArchs()[1]
@@ -59,10 +65,10 @@ def compile_module(source: Path, architecture: int) -> bytes:
     target = (
         f"sm_{architecture}" if exact else f"compute_{max(k for k in known if k < architecture)}"
     )
-    options = [os.fsencode(o) for o in (*_OPTIONS, f"-arch={target}", f"-I{source.parent}")]
+    options = [os.fsencode(o) for o in (*_OPTIONS, f"-arch={target}", f"-I{KERNELS}")]
     if nvrtc.nvrtcVersion()[1:] >= (12, 9):
         options.append(b"--no-cache")  # we keep our own
-    _, program = nvrtc.nvrtcCreateProgram(source.read_bytes(), os.fsencode(source.name), 0, [], [])
+    _, program = nvrtc.nvrtcCreateProgram(text, os.fsencode(name), 0, [], [])
 
     def fetch(what: str) -> bytes:
         result = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
@@ -72,24 +78,34 @@ def compile_module(source: Path, architecture: int) -> bytes:
     try:
         if int(nvrtc.nvrtcCompileProgram(program, len(options), options)[0]):
             log = fetch("ProgramLog").decode(errors="replace").rstrip("\0")
-            raise DeviceError(f"NVRTC could not compile {source.name} for {target}:\n{log}")
+            raise DeviceError(f"NVRTC could not compile {name} for {target}:\n{log}")
         return fetch("CUBIN" if exact else "PTX")
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _cached(source: Path, architecture: int, folder: Path) -> bytes:
-    path = folder / f"{source.stem}.sm_{architecture}"
+@functools.cache
+def _version() -> str:
+    version = hashlib.sha256(repr((_OPTIONS, _native.driver_version())).encode())
+    for path in sorted(KERNELS.glob("*.cu*")):
+        version.update(path.read_bytes())
+    return version.hexdigest()[:20]
+
+
+def module_for(name: str, architecture: int, text: str | None = None) -> bytes:
+    """One of our modules, or that of a text whose digest is in the name."""
+    path = cache_folder() / "kernels" / _version() / f"{name}.sm_{architecture}"
     if (code := load_cached(path)) is None:
-        store_cached(path, code := compile_module(source, architecture))
+        if text is None:
+            code = compile_module(KERNELS / f"{name}.cu", architecture)
+        else:
+            code = compile_source(name, text.encode(), architecture)
+        store_cached(path, code)
     return code
 
 
 def modules_for(architecture: int) -> dict[str, bytes]:
-    version = hashlib.sha256(repr((_OPTIONS, _native.driver_version())).encode())
-    for path in sorted(KERNELS.glob("*.cu*")):
-        version.update(path.read_bytes())
-    folder = cache_folder() / "kernels" / version.hexdigest()[:20]
+    """Those that nearly every pipeline needs. The others are compiled when they are first used."""
     with ThreadPoolExecutor() as pool:
-        jobs = {s.stem: pool.submit(_cached, s, architecture, folder) for s in KERNELS.glob("*.cu")}
+        jobs = {name: pool.submit(module_for, name, architecture) for name in _USUAL_MODULES}
     return {name: job.result() for name, job in jobs.items()}

@@ -8,6 +8,7 @@ from headrace._enums import CPU_ONLY_DEVICE_ID
 from headrace.errors import ArgumentError, DeviceError, _warn
 
 _lock = threading.Lock()
+_module_locks: dict[str, threading.Lock] = {}
 _opened: dict[int, _native.Gpu] = {}
 
 
@@ -20,6 +21,26 @@ def cpu_is_forced() -> bool:
     return setting.lower() == "cpu"
 
 
+def _architecture(gpu: _native.Gpu) -> int:
+    major, minor = gpu.compute_capability
+    return 10 * major + minor
+
+
+def load_source(gpu: _native.Gpu, name: str, text: str | None = None) -> None:
+    """Loads a module unless the GPU has it. Without `text`, it is one of ours."""
+    if not gpu.has_module(name):
+        from headrace._cuda import compiler
+
+        with _module_locks.setdefault(name, threading.Lock()):
+            if not gpu.has_module(name):
+                gpu.load_module(name, compiler.module_for(name, _architecture(gpu), text))
+
+
+def load_on_demand(device_id: int, name: str) -> None:
+    """The extension calls this before it first launches a kernel of the module."""
+    load_source(_opened[device_id], name)
+
+
 def open_gpu(device_id: int) -> _native.Gpu:
     """The GPU with our kernels loaded."""
     from headrace._cuda import compiler  # slow to import, and a CPU pipeline never needs it
@@ -29,8 +50,7 @@ def open_gpu(device_id: int) -> _native.Gpu:
             compiler.require_extra()
             try:
                 gpu = _native.Gpu(device_id)
-                major, minor = gpu.compute_capability
-                for name, module in compiler.modules_for(10 * major + minor).items():
+                for name, module in compiler.modules_for(_architecture(gpu)).items():
                     gpu.load_module(name, module)
             except _native.CudaError as error:
                 raise DeviceError(

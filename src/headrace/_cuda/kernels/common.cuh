@@ -4,11 +4,14 @@
 
 #ifdef __CUDACC__
 #define HR_INLINE __device__ __forceinline__
+// For long functions with many callers, which would take long to compile if they were inlined.
+#define HR_CALLED __device__ __noinline__ inline
 #define HR_UNROLL _Pragma("unroll")
 #define HR_KERNEL(name, threads, Params) \
   extern "C" __global__ void __launch_bounds__(threads) name(const __grid_constant__ Params params)
 #else
 #define HR_INLINE inline __attribute__((always_inline))
+#define HR_CALLED inline __attribute__((noinline))
 #define HR_UNROLL
 #endif
 

@@ -46,12 +46,24 @@ struct PointwiseParams {
 };
 
 #ifdef __CUDACC__
-#define HR_INDEPENDENT _Pragma("unroll 4")
+#define HR_INDEPENDENT _Pragma("unroll 1")
 #elif defined(__clang__)
 #define HR_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define HR_INDEPENDENT _Pragma("GCC ivdep")
 #endif
+
+HR_CALLED i64 place_of(const Domain& domain, const Operand& operand, u64 element) {
+  i64 place = 0;
+  i32 axis = 0;
+  for (; axis < domain.axes - 1; ++axis) {
+    const u32 extent = domain.extents[axis];
+    const u64 outer = element >> 32 ? element / extent : u32(element) / extent;
+    place += (element - outer * extent) * operand.strides[axis];
+    element = outer;
+  }
+  return place + element * operand.strides[axis];
+}
 
 // Registers hold narrow integers as i32 and float16 as float. Slot is u64 if a program has any
 // 64-bit type. A thread takes every kStride-th element of the strip.
@@ -117,24 +129,37 @@ struct Machine {
       if (step == 1) return each([=](i32 i) { body(i, start + i); });
       if (step == 3) return each([=](i32 i) { body(i, start + 3 * i64(i)); });
     }
-    if (step >= 0) return each([=](i32 i) { body(i, start + i * step); });
     const Domain& domain = params.domains[sample];
-    for (i32 i = first; i < size;) {
-      u64 rest = begin + i;
-      i64 place = instruction.offset;
-      i32 row_end = size;
-      for (i32 axis = 0; axis < domain.axes - 1; ++axis) {
-        const u32 extent = domain.extents[axis];
-        const u64 outer = rest >> 32 ? rest / extent : u32(rest) / extent;
-        const i64 index = rest - outer * extent;
-        if (axis == 0) row_end = lesser<i64>(size, i + (extent - index));
-        place += index * operand.strides[axis];
-        rest = outer;
+    if constexpr (kStride == 1) {
+      for (i32 i = 0; i < size;) {
+        const i32 row_end =
+            step >= 0 ? size
+                      : lesser<i64>(size, i + domain.extents[0] - (begin + i) % domain.extents[0]);
+        i64 place = instruction.offset + place_of(domain, operand, begin + i);
+        for (const i64 inner = operand.strides[0]; i < row_end; ++i, place += inner) body(i, place);
       }
-      place += rest * operand.strides[domain.axes - 1];
-      for (const i64 inner = kStride * operand.strides[0]; i < row_end;
-           i += kStride, place += inner) {
-        body(i, place);
+    } else {
+      each([&](i32 i) {
+        body(i, step >= 0 ? start + i * step
+                          : instruction.offset + place_of(domain, operand, begin + i));
+      });
+    }
+  }
+
+  // A GPU thread must have several loads under way to hide their latency.
+  template <class T>
+  HR_INLINE void load_ahead(const Instruction& instruction, const T* memory,
+                            Register<Held<T>> target) const {
+    const i64 step = operand_of(instruction).step;
+    memory += begin * step + instruction.offset;
+    HR_INDEPENDENT
+    for (i32 i = first; i < size; i += 4 * kStride) {
+      T values[4];
+      HR_UNROLL
+      for (i32 k = 0; k < 4; ++k) values[k] = memory[lesser(i + k * kStride, size - 1) * step];
+      HR_UNROLL
+      for (i32 k = 0; k < 4; ++k) {
+        if (i + k * kStride < size) target[i + k * kStride] = hold(values[k]);
       }
     }
   }
@@ -146,6 +171,7 @@ struct Machine {
       T* memory = reinterpret_cast<T*>(operand.address);
       const auto target = in<Held<T>>(instruction.target);
       if (instruction.op == kLoad) {
+        if (kStride > 1 && operand.step > 0) return load_ahead(instruction, memory, target);
         each_place(instruction, [=](i32 i, i64 place) { target[i] = hold(memory[place]); });
       } else if (instruction.op == kStore) {
         const auto a = in<Held<T>>(instruction.a);
@@ -223,7 +249,7 @@ struct Machine {
         HR_CASE(kCeil, target[i] = ceil(a[i]));
       }
       const i32 op = instruction.op;
-      for (i32 i = first; i < size; i += kStride) target[i] = library_function(op, a[i], b[i]);
+      each([=](i32 i) { target[i] = library_function(op, a[i], b[i]); });
     } else {
       switch (instruction.op) {
         HR_CASE(kAnd, target[i] = a[i] & b[i]);
@@ -232,10 +258,12 @@ struct Machine {
         HR_CASE(kShiftLeft, target[i] = shift_left(a[i], b[i]));
         HR_CASE(kShiftRight, target[i] = shift_right(a[i], b[i]));
       }
-      for (i32 i = first; i < size; i += kStride) {
-        if (b[i] == 0) params.divided_by_zero[sample] = 1;
+      bool by_zero = false;
+      each([&](i32 i) {
+        by_zero |= b[i] == 0;
         target[i] = divide_whole(a[i], b[i], instruction.op == kRemainder);
-      }
+      });
+      if (by_zero) params.divided_by_zero[sample] = 1;
     }
 #undef HR_CASE
   }

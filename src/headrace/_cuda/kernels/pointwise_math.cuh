@@ -71,7 +71,7 @@ HR_INLINE T magnitude(T value) {
 
 // A whole number to a negative power is truncated, like a quotient.
 template <class T>
-HR_INLINE T power(T base, T exponent) {
+HR_CALLED T power(T base, T exponent) {
   if constexpr (kIsReal<T>) {
     return pow(base, exponent);
   } else {
@@ -83,7 +83,7 @@ HR_INLINE T power(T base, T exponent) {
 }
 
 template <class T>
-HR_INLINE T divide_whole(T a, T b, bool gives_remainder) {
+HR_CALLED T divide_whole(T a, T b, bool gives_remainder) {
   if (b == 0) return 0;
   if (kIsSigned<T> && b == T(-1))
     return gives_remainder ? 0 : T(-typename WrappingType<T>::Type(a));
@@ -104,7 +104,7 @@ HR_INLINE T shift_right(T value, T count) {
 
 // Each device has its own library for these, so their last bits may differ.
 template <class T>
-HR_INLINE T library_function(i32 op, T a, T b) {
+HR_CALLED T library_function(i32 op, T a, T b) {
   // clang-format off
   switch (op) {
     case kRemainder: return fmod(a, b);
