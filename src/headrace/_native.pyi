@@ -175,7 +175,13 @@ def load_libjpeg(path: str, /) -> str: ...
 def exif_orientation(block: bytes | memoryview, /) -> int: ...
 def count_elements(shapes: _Array, /) -> int: ...
 def settle_sizes(
-    stretches: _Array, mode: int, max_size: Sequence[float], subpixel_scale: bool, /
+    stretches: _Array,
+    mode: int,
+    max_size: Sequence[float],
+    subpixel_scale: bool,
+    rounding: int = 0,
+    alignments: Sequence[float] = (),
+    /,
 ) -> None: ...
 
 class BadData(Exception): ...
@@ -242,6 +248,72 @@ def read_examples(
 ) -> _Read: ...
 def list_features(record: bytes, /) -> dict[str, int]: ...
 def copy(lane: Lane, on_gpu: bool, within_gpu: bool, copies: _Array, /) -> None: ...
+def reduce(
+    lane: Lane,
+    on_gpu: bool,
+    source: int,
+    shapes: _Array,
+    source_type: int,
+    axes: Sequence[int],
+    fold: int,
+    centers: int,
+    center_type: int,
+    has_one_center: bool,
+    finish: int,
+    divisor: float,
+    counts_elements: bool,
+    epsilon: float,
+    target: int,
+    target_type: int,
+    /,
+) -> None: ...
+def level_histograms(
+    lane: Lane,
+    on_gpu: bool,
+    pixels: int,
+    shapes: _Array,
+    is_planar: bool,
+    target: int,
+    is_adaptive: bool,
+    tiles_y: int,
+    tiles_x: int,
+    bin_shift: int,
+    clip_limit: float,
+    /,
+) -> None: ...
+def erase(
+    lane: Lane,
+    on_gpu: bool,
+    target: int,
+    source: int,
+    shapes: _Array,
+    itemsize: int,
+    axes: Sequence[int],
+    anchors: _Array,
+    sizes: _Array,
+    counts: _Array,
+    relative_anchors: bool,
+    relative_sizes: bool,
+    centered: bool,
+    fills: _Array,
+    fill_axis: int,
+    /,
+) -> None: ...
+def paste(
+    lane: Lane,
+    on_gpu: bool,
+    target: int,
+    shapes: _Array,
+    itemsize: int,
+    background: _Array,
+    owners: _Array,
+    sources: _Array,
+    source_shapes: _Array,
+    source_anchors: _Array,
+    anchors: _Array,
+    extents: _Array,
+    /,
+) -> None: ...
 def run_pointwise(
     lane: Lane,
     on_gpu: bool,
@@ -308,7 +380,7 @@ def parse_polygons(
 ) -> tuple[bytes, bytes, bytearray]: ...
 def expand_runs(text: str, /) -> bytes | None: ...
 
-_Grid: TypeAlias = tuple[int, _Array, int]
+_Grid = tuple[int, _Array, int]
 
 def warp(
     lane: Lane,
@@ -349,3 +421,142 @@ def reduce_boxes(
     fills: int,
     /,
 ) -> None: ...
+
+# The boxes' numbers, each sample's count, their labels and their indices.
+_KeptBoxes = tuple[bytearray, bytearray, bytearray, bytearray]
+
+class BoxCropRules:
+    def __init__(
+        self,
+        *,
+        thresholds: Sequence[float | None],
+        by_share: bool,
+        for_all_boxes: bool,
+        scaling: Sequence[float],
+        aspect_ratios: Sequence[float],
+        attempts: int,
+        total_attempts: int,
+        least_share: float | None,
+        needs_a_box: bool,
+    ) -> None: ...
+
+def first_misshapen_boxes(boxes: _Array, length: int, labels: _Array | None, /) -> int | None: ...
+def flip_boxes(
+    source: int,
+    target: int,
+    shapes: _Array,
+    has_corners: bool,
+    horizontal: _Array,
+    vertical: _Array,
+    /,
+) -> None: ...
+def paste_boxes(
+    source: int,
+    target: int,
+    shapes: _Array,
+    has_corners: bool,
+    ratio: _Array,
+    x: _Array,
+    y: _Array,
+    /,
+) -> None: ...
+def rotate_boxes(
+    boxes: int,
+    shapes: _Array,
+    layout: str,
+    labels: int,
+    label_size: int,
+    turns: _Array,
+    is_relative: bool,
+    growth: float,
+    least_share: float,
+    /,
+) -> _KeptBoxes: ...
+def crop_boxes(
+    lane: Lane,
+    boxes: int,
+    shapes: _Array,
+    layout: str,
+    labels: int,
+    label_size: int,
+    rules: BoxCropRules,
+    key: int,
+    positions: _Array,
+    images: _Array | None,
+    windows: _Array | None,
+    /,
+) -> tuple[bytearray, bytearray, _KeptBoxes, int]: ...
+def place_over_regions(
+    key: int,
+    positions: _Array,
+    windows: _Array,
+    starts: _Array,
+    ends: _Array,
+    extents: _Array,
+    anchors: _Array,
+    /,
+) -> None: ...
+def encode_boxes(
+    lane: Lane,
+    places: tuple[bool, bool, bool],
+    boxes: int,
+    labels: int,
+    shapes: _Array,
+    encoded_boxes: int,
+    encoded_labels: int,
+    anchors: _Array,
+    criteria: float,
+    as_offsets: bool,
+    scale: float,
+    means: Sequence[float],
+    stds: Sequence[float],
+    /,
+) -> None: ...
+
+class ObjectCache:
+    def __init__(self, size: int, /) -> None: ...
+
+def choose_objects(
+    lane: Lane,
+    addresses: _Array,
+    shapes: _Array,
+    type: int,
+    key: int,
+    positions: _Array,
+    chances: _Array,
+    backgrounds: _Array,
+    classes: _Array | None,
+    weights: _Array | None,
+    class_counts: _Array | None,
+    least_extents: _Array | None,
+    largest: int,
+    ignores_class: bool,
+    cache: ObjectCache | None,
+    boxes: _Array,
+    labels: _Array,
+    /,
+) -> None: ...
+def choose_pixels(
+    lane: Lane,
+    addresses: _Array,
+    shapes: _Array,
+    type: int,
+    key: int,
+    positions: _Array,
+    foreground: _Array,
+    levels: _Array,
+    must_equal: bool,
+    coordinates: _Array,
+    /,
+) -> None: ...
+def select_masks(
+    ids: int,
+    id_shapes: _Array,
+    polygons: int,
+    polygon_shapes: _Array,
+    vertices: int,
+    vertex_shapes: _Array,
+    item_size: int,
+    renumbers: bool,
+    /,
+) -> tuple[bytearray, bytearray, bytearray, bytearray]: ...

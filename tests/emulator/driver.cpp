@@ -8,13 +8,17 @@
 #include "device.h"
 
 // The kernels need device.h first.
+#include "box_encoder.cu"
+#include "canvas.cu"
 #include "gather.cu"
+#include "histogram.cu"
 #include "jpeg_entropy.cu"
 #include "jpeg_pixels.cu"
 #include "jpeg_unstuff.cu"
 #include "neighbourhood.cu"
 #include "pointwise.cu"
 #include "random.cu"
+#include "reduce.cu"
 #include "strided.cu"
 #include "transform.cu"
 #include "warp.cu"

@@ -1,0 +1,83 @@
+"""Filters over the neighbourhood of each element.
+
+Sizes and anchors are int64 [sample, spatial axis]. An anchor is the tap that lies on the element.
+"""
+
+import enum
+
+import numpy as np
+
+from headrace import _native
+from headrace._batch import Array, Batch, Workspace
+from headrace._enums import DALIDataType
+from headrace._primitives.grid import Border, SpatialAxes, cast, described, kernel_types, sum_type
+
+
+class Reduction(enum.IntEnum):
+    SUM = 0
+    MAXIMUM = 1
+    MINIMUM = 2
+    MEDIAN = 3
+
+
+def correlate(
+    workspace: Workspace,
+    data: Batch,
+    axes: SpatialAxes,
+    weights: Batch,
+    anchors: Array | None,
+    border: Border,
+    fills: Batch | None,
+    dtype: DALIDataType,
+) -> Batch:
+    """Without anchors, it gives only the places where all weights lie inside the sample."""
+    read, written = kernel_types(data.dtype, dtype)
+    source, weights = cast(workspace, data, read), cast(workspace, weights, sum_type(read))
+    if fills is not None:
+        fills = cast(workspace, cast(workspace, fills, data.dtype), read)
+    shapes = data.shapes
+    if anchors is None:
+        shapes, anchors = shapes.copy(), np.zeros_like(weights.shapes)
+        shapes[:, axes.span] -= weights.shapes - 1
+    target = workspace.allocate(shapes, written, data.layout, data.origins)
+    _native.reduce_boxes(
+        workspace.lane,
+        workspace.on_gpu,
+        described(source),
+        described(target),
+        axes,
+        weights.shapes,
+        np.ascontiguousarray(anchors),
+        Reduction.SUM,
+        border,
+        weights.address,
+        0 if fills is None else fills.address,
+    )
+    return cast(workspace, target, dtype)
+
+
+def rank_filter(
+    workspace: Workspace,
+    data: Batch,
+    axes: SpatialAxes,
+    reduction: Reduction,
+    sizes: Array,
+    anchors: Array,
+    border: Border,
+) -> Batch:
+    """Picks one value of each box, exactly. An extreme leaves a constant border out."""
+    target = workspace.allocate(data.shapes, data.dtype, data.layout, data.origins)
+    _native.reduce_boxes(
+        workspace.lane,
+        workspace.on_gpu,
+        described(data),
+        described(target),
+        axes,
+        np.ascontiguousarray(sizes),
+        np.ascontiguousarray(anchors),
+        reduction,
+        border,
+        0,
+        0,
+    )
+    return target

@@ -1,0 +1,95 @@
+"""Reads each pixel of a target from the point of the source that a mapping gives."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from headrace import _native
+from headrace._batch import Array, Batch, Workspace
+from headrace._enums import NUMPY_TYPES, DALIDataType, DALIInterpType
+from headrace._primitives.grid import Border, SpatialAxes, cast, described, kernel_types
+
+
+class Mapping(enum.IntEnum):
+    AFFINE = 0
+    PERSPECTIVE = 1
+    VOLUME = 2
+    TABLES = 3
+
+
+_BY_SHAPE: dict[tuple[int, ...], Mapping] = {
+    (2, 3): Mapping.AFFINE,
+    (3, 3): Mapping.PERSPECTIVE,
+    (3, 4): Mapping.VOLUME,
+}
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Float coordinates for each target pixel, on the batch's device, and what to add to them."""
+
+    x: Batch
+    y: Batch
+    shift: float
+
+
+def _saturated(value: float, dtype: np.dtype[np.generic]) -> float:
+    """As fn.cast would give it."""
+    if dtype.kind == "f":
+        return value
+    if dtype.kind == "b":
+        return not abs(value) < 0.5
+    limits = np.iinfo(dtype.name)
+    held = min(max(value, limits.min), limits.max) if value == value else 0
+    return held if isinstance(held, int) else int(held + np.copysign(0.5, held))
+
+
+def warp(
+    workspace: Workspace,
+    images: Batch,
+    axes: SpatialAxes,
+    shapes: Array,
+    mapping: Array | Tables,
+    interpolation: DALIInterpType,
+    border: Border,
+    fill: Sequence[float],
+    dtype: DALIDataType,
+) -> Batch:
+    """`mapping` has a float32 matrix for each sample: 2x3, 3x3 or 3x4, from target to source.
+
+    Coordinates are (x, y, z), and count from the corner of the first pixel. `fill` has one value or
+    one for each channel, and is rounded to the images' type.
+    """
+    numpy_type = NUMPY_TYPES[images.dtype]
+    with np.errstate(over="ignore"):
+        fills = np.array([_saturated(value, numpy_type) for value in fill], numpy_type)
+    # Picking pixels only moves bits, so wide labels pass for floats and lose none.
+    only_moves = interpolation == DALIInterpType.INTERP_NN and dtype == images.dtype
+    if is_disguised := only_moves and images.itemsize >= 4:
+        read = written = DALIDataType.FLOAT if images.itemsize == 4 else DALIDataType.FLOAT64
+        source = replace(images, dtype=read)
+    else:
+        read, written = kernel_types(images.dtype, dtype)
+        source, fills = cast(workspace, images, read), fills.astype(NUMPY_TYPES[read])
+    if isinstance(mapping, Tables):
+        kind, matrices = Mapping.TABLES, np.empty((len(images), 0), np.float32)
+        tables = (mapping.x.address, mapping.y.address, mapping.shift)
+    else:
+        kind, matrices, tables = _BY_SHAPE[mapping.shape[1:]], mapping, (0, 0, 0.0)
+    target = workspace.allocate(shapes, written, images.layout, images.origins)
+    _native.warp(
+        workspace.lane,
+        workspace.on_gpu,
+        described(source),
+        described(target),
+        axes,
+        kind,
+        np.ascontiguousarray(matrices, np.float32),
+        tables,
+        interpolation,
+        border,
+        fills.tobytes(),
+    )
+    return replace(target, dtype=dtype) if is_disguised else cast(workspace, target, dtype)

@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+from helpers import picture
+from test_dali_arithmetic import compare
+
+pytestmark = pytest.mark.parity
+
+SIZES = [(37, 52), (1, 1), (20, 301), (41, 7)]
+ANGLES = np.float32([10, -45, 135, 200.5])
+TURNS = np.float32([[1, 0, 0], [1, 2, 3], [0, -1, 0.2], [1, 1, 1]])
+
+
+def rng():
+    return np.random.default_rng(0)
+
+
+def images(dtype="u1", channels=3):
+    return [picture(*size, channels, seed).astype(dtype) for seed, size in enumerate(SIZES)]
+
+
+def volumes(dtype="f4"):
+    shapes = [(7, 10, 21, 1), (1, 1, 1, 1), (8, 11, 20, 2), (6, 13, 9, 3)]
+    return [rng().uniform(0, 255, shape).astype(dtype) for shape in shapes]
+
+
+def clips():
+    return [np.stack([picture(11, 18 + n, seed=i) for i in range(n)]) for n in (1, 2, 3, 4)]
+
+
+def near_identity(rows, columns, count=4):
+    return list((np.eye(rows, columns) + rng().normal(0, 0.2, (count, rows, columns))).astype("f4"))
+
+
+def level(dtype):
+    return 0.03 if dtype == "f4" else 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels"), [("u1", 3), ("u1", 1), ("i2", 2), ("i4", 1), ("f4", 3)]
+)
+def test_warp_affine(dali, dtype, channels):
+    def graph(lib, x, m):
+        warp, types = lib.fn.warp_affine, lib.types
+        return [
+            warp(x, m),
+            warp(x, matrix=m, fill_value=77.5, size=(30.5, 44.2)),
+            warp(x, m, inverse_map=False, fill_value=-300),
+            warp(x, matrix=[0.5, 0, 3, 0.25, 1, -2], interp_type=types.INTERP_NN, fill_value=9),
+            warp(x, m, dtype=types.FLOAT),
+        ]
+
+    compare(dali, graph, images(dtype, channels), near_identity(2, 3), tolerance=level(dtype))
+
+
+def test_rotate(dali):
+    def graph(lib, x, angle):
+        return [
+            lib.fn.rotate(x, angle=angle),
+            lib.fn.rotate(x, angle=angle, keep_size=True, fill_value=128),
+            lib.fn.rotate(x, angle=angle, size=(20, 33), fill_value=0),
+            *(lib.fn.rotate(x, angle=a) for a in (0, 45, 90, 180, 225, 315, -135, 405)),
+        ]
+
+    compare(dali, graph, images(), ANGLES, tolerance=1)
+
+
+def test_volumes(dali):
+    def graph(lib, x, m, angle, axis):
+        return [
+            lib.fn.warp_affine(x, m),
+            lib.fn.warp_affine(x, m, inverse_map=False, fill_value=3, size=(4, 9, 12)),
+            lib.fn.rotate(x, angle=angle, axis=axis, fill_value=5),
+            lib.fn.rotate(x, angle=90, axis=(0, 1, 0), interp_type=lib.types.INTERP_NN),
+        ]
+
+    compare(
+        dali, graph, volumes(), near_identity(3, 4), ANGLES, TURNS, layout="DHWC", tolerance=0.03
+    )
+
+
+def test_clips(dali):
+    def graph(lib, x, angles):
+        angles = lib.fn.per_frame(angles)
+        matrices = lib.fn.transforms.rotation(angle=angles, center=(5, 5))
+        return [
+            lib.fn.rotate(x, angle=angles),
+            lib.fn.rotate(x, angle=30),
+            lib.fn.warp_affine(x, matrices),
+            lib.fn.warp_affine(x, matrix=matrices, size=(9, 9)),
+        ]
+
+    compare(dali, graph, clips(), [ANGLES[:n] for n in (1, 2, 3, 4)], layout="FHWC", tolerance=1)
+
+
+@pytest.mark.parametrize("border", ["constant", "replicate", "reflect", "reflect_101", "wrap"])
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_warp_perspective(dali, border, dtype):
+    def graph(lib, x, m):
+        warp = lib.fn.experimental.warp_perspective
+        return [
+            warp(x, m, border_mode=border, fill_value=[1.0, 100, 200]),
+            warp(x, matrix=m, border_mode=border, pixel_origin="center", size=(21, 30)),
+            warp(x, m, border_mode=border, inverse_map=False, fill_value=7.0),
+        ]
+
+    matrices = np.float32([[1, 0.1, -4], [-0.2, 0.9, 3], [0.001, 0.002, 1]]) * np.float32(
+        rng().uniform(0.9, 1.1, (4, 3, 3))
+    )
+    compare(dali, graph, images(dtype), matrices, layout="HWC", tolerance=level(dtype))
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_transforms(dali, rank, reverse):
+    def graph(lib, m, other, vector, angle, factors):
+        t = lib.fn.transforms
+        turn = {"axis": vector} if rank == 3 else {}
+        makers = [
+            (t.translation, {"offset": vector}),
+            (t.scale, {"scale": vector, "center": [2.0] * rank}),
+            (t.scale, {"scale": 3.0, "ndim": rank}),
+            (t.rotation, {"angle": angle, "center": vector, **turn}),
+            (t.rotation, {"angle": 30.0, **turn}),
+            (t.shear, {"shear": factors, "center": vector}),
+            (t.shear, {"angles": factors}),
+            (t.crop, {"from_start": vector, "to_end": 4.0}),
+            (t.crop, {"from_end": vector, "to_start": vector, "absolute": True}),
+        ]
+        made = [f(*x, reverse_order=reverse, **given) for f, given in makers for x in ([], [m])]
+        return [*made, t.combine(m, other, made[0], reverse_order=reverse)]
+
+    vectors, factors = (
+        rng().uniform(-5, 5, (4, n)).astype("f4") for n in (rank, rank * (rank - 1))
+    )
+    factors = factors.reshape(4, 3, 2) if rank == 3 else factors
+    matrices = [near_identity(rank, rank + 1), near_identity(rank, rank + 1)[::-1]]
+    compare(dali, graph, *matrices, vectors, ANGLES, factors, tolerance=1e-5)
