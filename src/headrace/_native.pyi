@@ -560,3 +560,28 @@ def select_masks(
     renumbers: bool,
     /,
 ) -> tuple[bytearray, bytearray, bytearray, bytearray]: ...
+def gaussian_blur(
+    lane: Lane,
+    on_gpu: bool,
+    source: _Grid,
+    target: _Grid,
+    axes: tuple[int, int],
+    sigmas: _Array,
+    sizes: _Array,
+    /,
+) -> None: ...
+def laplacian(
+    lane: Lane,
+    on_gpu: bool,
+    source: _Grid,
+    target: _Grid,
+    axes: tuple[int, int],
+    sizes: _Array,
+    smoothing: _Array,
+    scales: _Array,
+    normalizes: bool,
+    /,
+) -> None: ...
+def distort_as_jpeg(
+    lane: Lane, on_gpu: bool, shapes: _Array, source: int, target: int, qualities: _Array, /
+) -> None: ...

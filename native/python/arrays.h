@@ -1,0 +1,28 @@
+#pragma once
+
+#include "bindings.h"
+
+namespace headrace {
+
+// A copy that np.frombuffer makes a writable array of.
+template <class T>
+nb::bytearray bytearray_of(const std::vector<T>& items) {
+  return nb::bytearray(items.data(), items.size() * sizeof(T));
+}
+
+// The numbers of an array with a row for each sample, or null for None.
+template <class T>
+class OptionalRecords {
+ public:
+  OptionalRecords(nb::handle array, size_t samples) {
+    if (!array.is_none()) records_.emplace(array, samples);
+  }
+
+  size_t columns() const { return records_ ? records_->columns() : 0; }
+  const T* row(size_t i) const { return records_ ? records_->data() + i * columns() : nullptr; }
+
+ private:
+  std::optional<Records<const T>> records_;
+};
+
+}  // namespace headrace

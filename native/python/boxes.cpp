@@ -1,0 +1,158 @@
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "../box_crop.h"
+#include "../box_encoder.h"
+#include "arrays.h"
+
+namespace headrace {
+namespace {
+
+template <class T>
+T* at(u64 address) {
+  return reinterpret_cast<T*>(address);
+}
+
+// Each box has `label_size` bytes at `labels`. Gives (numbers, counts, labels, indices).
+nb::tuple tuple_of(const KeptBoxes& kept, u64 labels, size_t label_size) {
+  std::vector<char> kept_labels;
+  for (const i64 source : kept.sources) {
+    const char* label = at<const char>(labels + source * label_size);
+    kept_labels.insert(kept_labels.end(), label, label + label_size);
+  }
+  return nb::make_tuple(bytearray_of(kept.numbers), bytearray_of(kept.counts),
+                        bytearray_of(kept_labels), bytearray_of(kept.indices));
+}
+
+// The first sample whose shape is not that of a list of boxes with `length` numbers each, or whose
+// labels are not one for each box.
+std::optional<size_t> py_first_misshapen(nb::handle py_boxes, i64 length, nb::handle py_labels) {
+  const ShapesArgument boxes(py_boxes);
+  std::optional<ShapesArgument> labels;
+  if (!py_labels.is_none()) labels.emplace(py_labels, boxes.samples);
+  for (size_t i = 0; i < boxes.samples; ++i) {
+    const i64 numbers = boxes.elements(i);
+    const bool has_rows = numbers > 0 && boxes.axes > 1;
+    if (numbers % length || (has_rows && boxes.extent(i, boxes.axes - 1) != length)) return i;
+    if (labels && labels->elements(i) != numbers / length) return i;
+  }
+  return std::nullopt;
+}
+
+void py_flip_boxes(u64 source, u64 target, nb::handle py_shapes, bool has_corners,
+                   nb::handle py_horizontal, nb::handle py_vertical) {
+  const ShapesArgument shapes(py_shapes);
+  const Records<const i64> horizontal(py_horizontal, shapes.samples),
+      vertical(py_vertical, shapes.samples);
+  flip_boxes(at<float>(source), at<float>(target), shapes, has_corners, horizontal.data(),
+             vertical.data());
+}
+
+void py_paste_boxes(u64 source, u64 target, nb::handle py_shapes, bool has_corners,
+                    nb::handle py_ratio, nb::handle py_x, nb::handle py_y) {
+  const ShapesArgument shapes(py_shapes);
+  const Records<const float> ratio(py_ratio, shapes.samples), x(py_x, shapes.samples),
+      y(py_y, shapes.samples);
+  paste_boxes(at<float>(source), at<float>(target), shapes, has_corners, ratio.data(), x.data(),
+              y.data());
+}
+
+nb::tuple py_rotate_boxes(u64 boxes, nb::handle py_shapes, std::string_view layout, u64 labels,
+                          size_t label_size, nb::handle py_turns, bool is_relative, double growth,
+                          float least_share) {
+  const ShapesArgument shapes(py_shapes);
+  const Records<const double> turns(py_turns, shapes.samples);
+  if (turns.columns() * sizeof(double) != sizeof(BoxTurn)) throw nb::type_error("not turns");
+  const BoxFormat format(layout);
+  return tuple_of(rotate_boxes({at<float>(boxes), shapes, format}, format,
+                               reinterpret_cast<const BoxTurn*>(turns.data()), is_relative, growth,
+                               least_share),
+                  labels, label_size);
+}
+
+nb::tuple py_crop_boxes(Lane& lane, u64 boxes, nb::handle py_shapes, std::string_view layout,
+                        u64 labels, size_t label_size, const BoxCropRules& rules, u64 key,
+                        nb::handle py_positions, nb::handle py_images, nb::handle py_windows) {
+  const ShapesArgument shapes(py_shapes);
+  const Records<const i64> positions(py_positions, shapes.samples);
+  const OptionalRecords<i64> images(py_images, shapes.samples), windows(py_windows, shapes.samples);
+  const BoxFormat format(layout);
+  const BoxCrops crops = [&] {
+    const nb::gil_scoped_release unlocked;
+    return crop_boxes(lane, {at<float>(boxes), shapes, format}, format, rules, images.row(0),
+                      windows.row(0), key, positions.data());
+  }();
+  return nb::make_tuple(bytearray_of(crops.anchors), bytearray_of(crops.shapes),
+                        tuple_of(crops.kept, labels, label_size), crops.compromises);
+}
+
+// All arrays but the positions have a row for each sample and a column for each axis.
+void py_place_over_regions(u64 key, nb::handle py_positions, nb::handle py_windows,
+                           nb::handle py_starts, nb::handle py_ends, nb::handle py_extents,
+                           nb::handle py_anchors) {
+  const Records<const i64> positions(py_positions);
+  const size_t samples = positions.size();
+  const Records<const i64> windows(py_windows, samples), starts(py_starts, samples),
+      ends(py_ends, samples), extents(py_extents, samples);
+  const Records<i64> anchors(py_anchors, samples);
+  for (size_t sample = 0, i = 0; sample < samples; ++sample) {
+    Draws draws(key, positions[sample]);
+    for (size_t axis = 0; axis < anchors.columns(); ++axis, ++i) {
+      anchors[i] = place_over_region(draws, windows[i], starts[i], ends[i], extents[i]);
+    }
+  }
+}
+
+// `places` says for the work, the boxes and the labels whether they are on the GPU.
+void py_encode_boxes(Lane& lane, std::array<bool, 3> places, u64 boxes, u64 labels,
+                     nb::handle py_shapes, u64 encoded_boxes, u64 encoded_labels,
+                     nb::handle py_anchors, float criteria, bool as_offsets, float scale,
+                     std::array<float, 4> means, std::array<float, 4> stds) {
+  const ShapesArgument shapes(py_shapes);
+  const Records<const float> anchors(py_anchors, 4);
+  if (shapes.total_elements() >> 32) throw OutOfMemory("the batch has too many boxes");
+  std::vector<u32> first_box(shapes.samples + 1);
+  for (size_t i = 0; i < shapes.samples; ++i) {
+    first_box[i + 1] = first_box[i] + shapes.elements(i) / 4;
+  }
+  const EncoderParams params{anchors.data(),
+                             at<Corners>(boxes),
+                             at<i32>(labels),
+                             first_box.data(),
+                             nullptr,
+                             at<EncodedBox>(encoded_boxes),
+                             at<i32>(encoded_labels),
+                             u32(anchors.columns()),
+                             criteria,
+                             scale,
+                             as_offsets,
+                             {means[0], means[1], means[2], means[3]},
+                             {stds[0], stds[1], stds[2], stds[3]}};
+  const nb::gil_scoped_release unlocked;
+  encode_boxes(lane, params, shapes.samples, {places[0], places[1], places[2]});
+}
+
+void bind(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<BoxCropRules>(module, "BoxCropRules")
+      .def(nb::init<std::vector<std::optional<float>>, bool, bool, std::array<float, 2>,
+                    std::array<float, 6>, i64, i64, std::optional<float>, bool>(),
+           "thresholds"_a, "by_share"_a, "for_all_boxes"_a, "scaling"_a, "aspect_ratios"_a,
+           "attempts"_a, "total_attempts"_a, "least_share"_a.none(), "needs_a_box"_a);
+  module.def("first_misshapen_boxes", py_first_misshapen, "boxes"_a, "length"_a, "labels"_a.none());
+  module.def("flip_boxes", py_flip_boxes);
+  module.def("paste_boxes", py_paste_boxes);
+  module.def("rotate_boxes", py_rotate_boxes);
+  module.def("crop_boxes", py_crop_boxes, "lane"_a, "boxes"_a, "shapes"_a, "layout"_a, "labels"_a,
+             "label_size"_a, "rules"_a, "key"_a, "positions"_a, "images"_a.none(),
+             "windows"_a.none());
+  module.def("place_over_regions", py_place_over_regions);
+  module.def("encode_boxes", py_encode_boxes);
+}
+
+const Binding binding(bind);
+
+}  // namespace
+}  // namespace headrace

@@ -1,0 +1,109 @@
+#include "../segmentation.h"
+
+#include "../lane.h"
+#include "arrays.h"
+
+namespace headrace {
+namespace {
+
+// Rows of `classes` and `weights` are filled as far as `class_counts` says. Each row of `boxes`
+// gets the start and the end of an object, and `labels` gets its label.
+void py_choose_objects(Lane& lane, nb::handle py_addresses, nb::handle py_shapes, i32 type, u64 key,
+                       nb::handle py_positions, nb::handle py_chances, nb::handle py_backgrounds,
+                       nb::handle py_classes, nb::handle py_weights, nb::handle py_class_counts,
+                       nb::handle py_least_extents, size_t largest, bool ignores_class,
+                       ObjectCache* cache, nb::handle py_boxes, nb::handle py_labels) {
+  const ShapesArgument shapes(py_shapes);
+  const size_t samples = shapes.samples, axes = shapes.axes;
+  const Records<const i64> addresses(py_addresses, samples), positions(py_positions, samples),
+      backgrounds(py_backgrounds, samples);
+  const Records<const float> chances(py_chances, samples);
+  const OptionalRecords<i64> classes(py_classes, samples), class_counts(py_class_counts, samples),
+      least_extents(py_least_extents, samples);
+  const OptionalRecords<float> weights(py_weights, samples);
+  const Records<i32> boxes(py_boxes, samples);
+  const Records<i64> labels(py_labels, samples);
+  const nb::gil_scoped_release unlocked;
+  lane.for_each(samples, shapes.total_elements(), [&](size_t i) {
+    const LabelMap map{reinterpret_cast<const char*>(addresses[i]), type, shapes.extents + i * axes,
+                       axes};
+    i32* box = &boxes[2 * axes * i];
+    std::copy_n(map.shape, axes, std::fill_n(box, axes, 0));
+    labels[i] = backgrounds[i];
+    Draws draws(key, positions[i]);
+    if (draws.unit() >= chances[i]) return;
+
+    ObjectRules rules{{}, {}, least_extents.row(i), largest, ignores_class};
+    if (const i64* count = class_counts.row(i)) {
+      rules.classes.emplace(classes.row(i), classes.row(i) + *count);
+      if (weights.row(i)) rules.weights.assign(weights.row(i), weights.row(i) + *count);
+    }
+    const auto objects = find_objects(map, backgrounds[i], cache);
+    if (const auto chosen = choose_object(*objects, axes, rules, draws)) {
+      std::copy_n(&objects->boxes[2 * axes * *chosen], 2 * axes, box);
+      labels[i] = objects->labels[*chosen];
+    }
+  });
+}
+
+// No sample may be empty. Each row of `coordinates` gets those of a pixel.
+void py_choose_pixels(Lane& lane, nb::handle py_addresses, nb::handle py_shapes, i32 type, u64 key,
+                      nb::handle py_positions, nb::handle py_foreground, nb::handle py_levels,
+                      bool must_equal, nb::handle py_coordinates) {
+  const ShapesArgument shapes(py_shapes);
+  const size_t samples = shapes.samples;
+  const Records<const i64> addresses(py_addresses, samples), positions(py_positions, samples),
+      foreground(py_foreground, samples);
+  const Records<const double> levels(py_levels, samples);
+  const Records<i64> coordinates(py_coordinates, samples);
+  const nb::gil_scoped_release unlocked;
+  lane.for_each(samples, shapes.total_elements(), [&](size_t i) {
+    Draws draws(key, positions[i]);
+    const i64 count = shapes.elements(i);
+    i64 index = draws.below(count);
+    if (foreground[i]) {
+      const char* pixels = reinterpret_cast<const char*>(addresses[i]);
+      index = choose_pixel(pixels, type, count, levels[i], must_equal, draws).value_or(index);
+    }
+    for (size_t a = shapes.axes; a-- > 0; index /= shapes.extent(i, a)) {
+      coordinates[i * shapes.axes + a] = index % shapes.extent(i, a);
+    }
+  });
+}
+
+// Gives (polygons, their counts, vertices, their counts).
+nb::tuple py_select_masks(u64 ids, nb::handle py_id_shapes, u64 polygons,
+                          nb::handle py_polygon_shapes, u64 vertices, nb::handle py_vertex_shapes,
+                          i64 item_size, bool renumbers) {
+  const ShapesArgument id_shapes(py_id_shapes),
+      polygon_shapes(py_polygon_shapes, id_shapes.samples),
+      vertex_shapes(py_vertex_shapes, id_shapes.samples);
+  SelectedMasks selected;
+  for (size_t i = 0; i < id_shapes.samples; ++i) {
+    selected.add(reinterpret_cast<const i32*>(ids), id_shapes.elements(i),
+                 reinterpret_cast<const MaskPolygon*>(polygons), polygon_shapes.elements(i) / 3,
+                 reinterpret_cast<const char*>(vertices), vertex_shapes.extent(i, 0),
+                 vertex_shapes.extent(i, 1) * item_size, renumbers);
+    ids += id_shapes.elements(i) * sizeof(i32);
+    polygons += polygon_shapes.elements(i) * sizeof(i32);
+    vertices += vertex_shapes.elements(i) * item_size;
+  }
+  return nb::make_tuple(bytearray_of(selected.polygons), bytearray_of(selected.polygon_counts),
+                        bytearray_of(selected.vertices), bytearray_of(selected.vertex_counts));
+}
+
+void bind(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<ObjectCache>(module, "ObjectCache").def(nb::init<size_t>());
+  module.def("choose_objects", py_choose_objects, "lane"_a, "addresses"_a, "shapes"_a, "type"_a,
+             "key"_a, "positions"_a, "chances"_a, "backgrounds"_a, "classes"_a.none(),
+             "weights"_a.none(), "class_counts"_a.none(), "least_extents"_a.none(), "largest"_a,
+             "ignores_class"_a, "cache"_a.none(), "boxes"_a, "labels"_a);
+  module.def("choose_pixels", py_choose_pixels);
+  module.def("select_masks", py_select_masks);
+}
+
+const Binding binding(bind);
+
+}  // namespace
+}  // namespace headrace

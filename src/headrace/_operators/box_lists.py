@@ -1,0 +1,107 @@
+"""What the operators on boxes and masks share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from headrace import _native
+from headrace._batch import Array, Batch, Workspace
+from headrace._enums import NUMPY_TYPES, DALIDataType
+from headrace._graph.operator import Operator, Step
+from headrace._operators.grids import on_host
+from headrace.errors import ArgumentError, ArgumentTypeError
+
+
+class ComputedOnHost(Operator):
+    """An operator whose results are small. On the GPU, it only moves them there."""
+
+    def needs_on_own_device(self, index: int) -> bool:
+        return False
+
+    def compute(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        raise NotImplementedError
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        results = self.compute(workspace, step, *(on_host(workspace, batch) for batch in inputs))
+        return [workspace.bring(result) for result in results]
+
+
+def expect_type(batch: Batch, name: str, dtype: DALIDataType) -> None:
+    if batch.dtype is not dtype:
+        raise ArgumentTypeError(
+            f"`{name}` must be {NUMPY_TYPES[dtype]}, but is {NUMPY_TYPES[batch.dtype]}.",
+            f"Convert it with fn.cast(..., dtype=types.{dtype.name}).",
+        )
+
+
+def expect_boxes(boxes: Batch, labels: Batch | None = None, length: int = 4) -> None:
+    """Each sample must be rows of `length` numbers, or those rows in one, with a label for each."""
+    expect_type(boxes, "boxes", DALIDataType.FLOAT)
+    if (i := _native.first_misshapen_boxes(boxes.shapes, length, None)) is not None:
+        shape = tuple(boxes.shapes[i].tolist())
+        raise ArgumentError(
+            f"`boxes` must have the shape (n, {length}), but has {shape}.", sample=i
+        )
+    if (
+        labels
+        and (i := _native.first_misshapen_boxes(boxes.shapes, length, labels.shapes)) is not None
+    ):
+        raise ArgumentError(
+            f"There are {labels.counts[i]} `labels` for {boxes.counts[i] // length} boxes.",
+            sample=i,
+        )
+
+
+def rows_of(data: bytearray, counts: bytearray, row: ArrayLike, like: Batch) -> Batch:
+    """A batch of the type and origins of `like`, with a count of rows of shape `row`."""
+    shapes = np.empty((len(like), 1 + np.shape(row)[-1]), np.int64)
+    shapes[:, 0], shapes[:, 1:] = np.frombuffer(counts, np.int64), row
+    return Batch.of_ragged(np.frombuffer(data, NUMPY_TYPES[like.dtype]), shapes, like.origins)
+
+
+@dataclass(frozen=True)
+class LabelledBoxes:
+    """Checked boxes on the host, for an operator that may drop some."""
+
+    boxes: Batch
+    labels: Batch | None
+    layout: str
+
+    def __post_init__(self) -> None:
+        expect_boxes(self.boxes, self.labels, len(self.layout))
+
+    def native(self) -> tuple[int, Array, str, int, int]:
+        address, size = (self.labels.address, self.labels.itemsize) if self.labels else (0, 0)
+        return self.boxes.address, self.boxes.shapes, self.layout, address, size
+
+    def outputs(self, kept: Sequence[bytearray], with_indices: bool = False) -> list[Batch]:
+        """The boxes that are left, their labels if they had any, and their former indices."""
+        numbers, counts, labels, indices = kept
+        results = [rows_of(numbers, counts, [len(self.layout)], self.boxes)]
+        if self.labels:
+            results.append(rows_of(labels, counts, [1] * (self.labels.ndim - 1), self.labels))
+        if with_indices:
+            shapes = np.frombuffer(counts, np.int64)[:, None]
+            results.append(
+                Batch.of_ragged(np.frombuffer(indices, np.int32), shapes, self.boxes.origins)
+            )
+        return results
+
+
+def one_for_each_axis(name: str, rows: Array, axes: int) -> Array:
+    if rows.shape[1] != axes:
+        raise ArgumentError(
+            f"`{name}` needs one number for each of the {axes} axes, but has {rows.shape[1]}.",
+            sample=0,
+        )
+    return rows
+
+
+def in_axis_order(name: str, shapes: Array, layout: str, wanted: str) -> Array:
+    """The `wanted` columns of shapes that are given in `layout`."""
+    if not set(wanted) <= set(layout) or len(set(layout)) < len(layout):
+        raise ArgumentError(f"`shape_layout` must have each of {wanted} once, but is {layout!r}.")
+    rows = one_for_each_axis(name, shapes, len(layout))
+    return np.ascontiguousarray(rows[:, [layout.index(axis) for axis in wanted]])
