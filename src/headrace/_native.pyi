@@ -585,3 +585,25 @@ def laplacian(
 def distort_as_jpeg(
     lane: Lane, on_gpu: bool, shapes: _Array, source: int, target: int, qualities: _Array, /
 ) -> None: ...
+def augment(
+    lane: Lane,
+    on_gpu: bool,
+    source: int,
+    target: int,
+    shapes: _Array,
+    recipes: _Array,
+    chosen: _Array,
+    sizes: _Array,
+    filter: int,
+    fill: int,
+    /,
+) -> None: ...
+def draw_augmentations(
+    key: int,
+    positions: _Array,
+    settings: _Array,
+    chances: _Array,
+    keeps_row: bool,
+    drawn: _Array,
+    /,
+) -> None: ...

@@ -8,6 +8,7 @@
 #include "device.h"
 
 // The kernels need device.h first.
+#include "augment.cu"
 #include "box_encoder.cu"
 #include "canvas.cu"
 #include "gather.cu"

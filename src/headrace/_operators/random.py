@@ -5,38 +5,46 @@ from typing import ClassVar
 
 import numpy as np
 
-from headrace._batch import Batch, Workspace
-from headrace._enums import DALIDataType
+from headrace._batch import Array, Batch, Workspace
+from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Maybe, PerSample, PerSampleList, PerSampleRagged, require
 from headrace._graph.operator import Seeded, Step, constant_unless, operator
+from headrace._native import Memory
+from headrace._primitives.expression import Expression
 from headrace._primitives.random import Distribution, Kind
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, ArgumentTypeError
 
 
-class Generator(Seeded):
-    inputs = ()
+class _Shaped(Seeded):
+    inputs: ClassVar[tuple[str, ...]] = ()
     optional_inputs = ("shape_like",)
-    default_type: ClassVar[DALIDataType] = DALIDataType.FLOAT
 
     shape = PerSampleList(
         int, None, "Each sample's shape. Without it or an input, a sample is one number."
     )
-    dtype = Maybe(values.data_type(), "The type that the numbers are rounded to.")
 
     def check(self) -> None:
-        if self.input_count and self.given("shape"):
+        if self.input_count > len(self.inputs) and self.given("shape"):
             raise ArgumentError("The shape comes from either `shape` or the input, not both.")
+
+    def output_shapes(self, step: Step, *like: Batch) -> Array:
+        if self.given("shape"):
+            require(self.shape >= 0, "shape", self.shape, "at least 0")
+            return self.shape
+        return like[0].shapes if like else np.empty((step.size, 0), np.int64)
+
+
+class Generator(_Shaped):
+    default_type: ClassVar[DALIDataType] = DALIDataType.FLOAT
+
+    dtype = Maybe(values.data_type(), "The type that the numbers are rounded to.")
 
     def distribution(self) -> Distribution:
         raise NotImplementedError
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        if self.given("shape"):
-            require(self.shape >= 0, "shape", self.shape, "at least 0")
-            shapes = self.shape
-        else:
-            shapes = inputs[0].shapes if inputs else np.empty((step.size, 0), np.int64)
+        shapes = self.output_shapes(step, *inputs)
         target = workspace.allocate(shapes, self.default_type if self.dtype is None else self.dtype)
         self.distribution().fill(workspace, target, self.setup.key, step.positions)
         return [target]
@@ -103,3 +111,64 @@ class Normal(Generator):
     def distribution(self) -> Distribution:
         require(self.stddev >= 0, "stddev", self.stddev, "at least 0")
         return Distribution(Kind.NORMAL, self.mean, self.stddev)
+
+
+@operator("random.beta")
+class Beta(Generator):
+    """Draws from a beta distribution, on [0, 1]."""
+
+    alpha = PerSample(float, 1.0, "The larger, the nearer to 1 the numbers are.")
+    beta = PerSample(float, 1.0, "The larger, the nearer to 0.")
+
+    @constant_unless("alpha", "beta")
+    def distribution(self) -> Distribution:
+        for name, value in (("alpha", self.alpha), ("beta", self.beta)):
+            require((value > 0) & (value < np.inf), name, value, "finite and above 0")
+        return Distribution(Kind.BETA, self.alpha, self.beta)
+
+
+@operator("random.choice")
+class Choice(_Shaped):
+    """Draws items along the first axis of `a`, with replacement, or numbers below a scalar `a`."""
+
+    inputs = ("a",)
+
+    p = PerSampleRagged(float, None, "Each item's probability. Without it, all are equal.")
+
+    def needs_on_own_device(self, index: int) -> bool:
+        return False
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        items, *like = inputs
+        shapes, host = self.output_shapes(step, *like), workspace.at(Memory.HOST)
+        if not items.ndim and NUMPY_TYPES[items.dtype].kind not in "iu":
+            raise ArgumentTypeError(
+                f"A scalar `a` must be an integer, but is {NUMPY_TYPES[items.dtype]}."
+            )
+        counts = items.shapes[:, 0] if items.ndim else host.bring(items).flat()
+        require(counts > 0, "len(a)" if items.ndim else "a", counts, "at least 1")
+        drawer = host if items.ndim > 1 else workspace
+        indices = drawer.allocate(shapes, DALIDataType.INT32 if items.ndim else items.dtype)
+        self._distribution(counts).fill(drawer, indices, self.setup.key, step.positions)
+        if not items.ndim:
+            return [indices]
+        layout = like[0].layout if like and items.ndim == 1 else ""
+        if items.ndim == 1:
+            return [Expression.of(workspace, indices).lookup(items).with_layout(layout).compute()]
+        items = workspace.bring(items)
+        target = workspace.allocate(np.hstack([shapes, items.shapes[:, 1:]]), items.dtype)
+        sizes = (items.counts // counts * items.itemsize).repeat(indices.counts)
+        sources = items.addresses.repeat(indices.counts) + indices.flat() * sizes
+        workspace.gather(target.address + sizes.cumsum() - sizes, sources, sizes)
+        return [target]
+
+    def _distribution(self, counts: Array) -> Distribution:
+        if not self.given("p"):
+            return Distribution(Kind.INDEX, counts, counts)
+        lengths, chances = np.ma.count(self.p, axis=1), np.ma.filled(self.p, 0)
+        require(lengths == counts, "len(p)", lengths, "the number of items in `a`")
+        require(chances >= 0, "p", chances, "at least 0")
+        sums = chances.cumsum(axis=1, dtype=np.float64)
+        require(abs(sums[:, -1] - 1) < 1e-4, "sum(p)", sums[:, -1], "1")
+        firsts = np.arange(len(sums)) * sums.shape[1]
+        return Distribution(Kind.WEIGHTED_INDEX, firsts, counts, (sums / sums[:, -1:]).ravel())

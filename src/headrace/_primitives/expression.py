@@ -8,12 +8,13 @@ import numpy as np
 
 from headrace import _native
 from headrace._batch import Array, Batch, Origins, Workspace, data_type_of, dense_shapes
-from headrace._enums import DALIDataType
+from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace.errors import ArgumentError
 
 # PointwiseOp in pointwise_math.cuh.
 _OPS = """
-LOAD STORE LOOKUP NARROW CONVERT PROMOTE AFFINE MIX RANDOM_UNIFORM RANDOM_NORMAL
+LOAD STORE LOOKUP NARROW CONVERT PROMOTE AFFINE MIX
+COORDINATE RANDOM_POISSON RANDOM_UNIFORM RANDOM_NORMAL
 ADD SUBTRACT MULTIPLY DIVIDE REMAINDER POW NEGATE ABS MIN MAX CLAMP SELECT
 EQUAL UNEQUAL LESS AT_MOST AND OR XOR SHIFT_LEFT SHIFT_RIGHT
 SQRT FLOOR CEIL TRUNC CBRT EXP LOG LOG2 LOG10
@@ -79,6 +80,24 @@ def broadcast_shapes(a: Array, b: Array) -> Array:
     joined = long.copy()
     joined[:, -short.shape[1] :] = np.where(tail == 1, short, tail)
     return next((shapes for shapes in (long, short) if _is_same(shapes, joined)), joined)
+
+
+def converted(numbers: Array, dtype: DALIDataType) -> Array:
+    """What `Expression.cast` gives, for a few floats on the host."""
+    numpy_type = NUMPY_TYPES[dtype]
+    if numpy_type.kind == "f":
+        with np.errstate(over="ignore"):
+            return numbers.astype(numpy_type)
+    known = np.nan_to_num(numbers.astype(np.float64))
+    whole: Array = np.trunc(known + np.copysign(np.nextafter(0.5, 0), known))
+    if numpy_type.kind == "b":
+        return whole.astype(bool)
+    limits = np.iinfo(numpy_type)
+    # The highest 64-bit integers are not floats.
+    is_high = whole >= limits.max
+    result: Array = np.where(is_high, 0, np.maximum(whole, limits.min)).astype(numpy_type)
+    result[is_high] = limits.max
+    return result
 
 
 @dataclass(eq=False, slots=True)
@@ -156,6 +175,24 @@ class Expression:
             source=source,
             key=key,
             positions=positions,
+        )
+
+    def poisson(self, key: int, positions: Array) -> "Expression":
+        """float32 counts that have this one as their means. A negative mean counts as 0."""
+        source = _Source(0, self.shapes, DALIDataType.FLOAT, False, False, None)
+        result = self.cast(source.dtype)._then("random_poisson", source.dtype, source)
+        result.key, result.positions = key, positions
+        return result
+
+    def coordinate(self, axis: int) -> "Expression":
+        """Each element's index on an axis, as int32. It broadcasts along the last, if another."""
+        line = np.ones_like(self.shapes)
+        line[:, axis] = self.shapes[:, axis]
+        shapes = self.shapes.copy()
+        shapes[:, -1] = line[:, -1]
+        source = _Source(0, line, DALIDataType.INT32, False, False, None)
+        return Expression(
+            self.workspace, "coordinate", source.dtype, shapes, _channels(shapes), source=source
         )
 
     def with_layout(self, layout: str) -> "Expression":

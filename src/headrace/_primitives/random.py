@@ -16,6 +16,9 @@ class Kind(enum.IntEnum):
     NORMAL = 1
     BERNOULLI = 2
     CHOICE = 3
+    BETA = 4
+    INDEX = 5
+    WEIGHTED_INDEX = 6
 
 
 class Distribution:

@@ -206,7 +206,15 @@ struct Machine {
   HR_INLINE void draw(const Instruction& instruction) const {
     const u64 key = instruction.key, position = params.domains[sample].position;
     const auto target = in<float>(instruction.target);
-    if (instruction.op == kRandomUniform) {
+    if (instruction.op == kCoordinate) {
+      const auto whole = in<i32>(instruction.target);
+      each_place(instruction, [=](i32 i, i64 place) { whole[i] = i32(place); });
+    } else if (instruction.op == kRandomPoisson) {
+      const auto a = in<float>(instruction.a);
+      each_place(instruction, [=](i32 i, i64 place) {
+        target[i] = poisson_variate(a[i], key, position, place);
+      });
+    } else if (instruction.op == kRandomUniform) {
       each_place(instruction, [=](i32 i, i64 place) {
         target[i] = unit_float(philox(key, position, place).word[0]);
       });

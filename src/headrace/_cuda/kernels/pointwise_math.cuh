@@ -12,7 +12,8 @@ namespace headrace {
 // The order is that of Op in expression.py.
 // clang-format off
 enum PointwiseOp : i32 {
-  kLoad, kStore, kLookup, kNarrow, kConvert, kPromote, kAffine, kMix, kRandomUniform, kRandomNormal,
+  kLoad, kStore, kLookup, kNarrow, kConvert, kPromote, kAffine, kMix,
+  kCoordinate, kRandomPoisson, kRandomUniform, kRandomNormal,
   kAdd, kSubtract, kMultiply, kDivide, kRemainder, kPow, kNegate, kAbs, kMin, kMax, kClamp, kSelect,
   kEqual, kUnequal, kLess, kAtMost, kAnd, kOr, kXor, kShiftLeft, kShiftRight,
   kSqrt, kFloor, kCeil, kTrunc, kCbrt, kExp, kLog, kLog2, kLog10,

@@ -1,0 +1,26 @@
+#include "../reduce.h"
+
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+
+namespace headrace {
+namespace {
+
+void py_reduce(Lane& lane, bool on_gpu, u64 input, nb::handle py_shapes, i32 input_type,
+               const std::vector<size_t>& axes, i32 fold, u64 centers, i32 center_type,
+               bool has_one_center, i32 finish, double divisor, bool counts_elements,
+               double epsilon, u64 output, i32 output_type) {
+  const ShapesArgument shapes(py_shapes);
+  std::vector<bool> is_reduced(shapes.axes);
+  for (const size_t axis : axes) is_reduced.at(axis) = true;
+  const UnlockedIf unlocked(on_gpu || shapes.total_elements() > Lane::kLightWork);
+  reduce(lane, on_gpu,
+         {input, output, shapes, is_reduced, centers, has_one_center, divisor, counts_elements},
+         {{}, nullptr, fold, finish, input_type, center_type, output_type, epsilon});
+}
+
+const Binding binding([](nb::module_& module) { module.def("reduce", py_reduce); });
+
+}  // namespace
+}  // namespace headrace

@@ -1,0 +1,315 @@
+"""Blanking regions of images, and pasting them onto a canvas."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from headrace._batch import Array, Batch, Workspace
+from headrace._enums import NUMPY_TYPES, DALIDataType
+from headrace._graph import values
+from headrace._graph.arguments import (
+    Argument,
+    Maybe,
+    Option,
+    PerSample,
+    PerSampleList,
+    PerSampleTensor,
+    Required,
+    require,
+)
+from headrace._graph.operator import Operator, Pointwise, Step, constant_unless, operator
+from headrace._operators.grids import expect_spatial
+from headrace._operators.layouts import refuse_encoded
+from headrace._operators.on_axes import OnAxes
+from headrace._primitives.canvas import Regions, erase, paste
+from headrace._primitives.expression import Expression, converted
+from headrace.errors import ArgumentError, ArgumentTypeError
+
+
+def expect_layout(batch: Batch, *layouts: str) -> Batch:
+    """Gives a batch without a layout the usual one for its rank."""
+    images, _ = expect_spatial(batch)
+    if images.layout not in layouts:
+        raise ArgumentError(
+            f"The layout must be {' or '.join(layouts)}, with F before it for clips, but the input "
+            f"is {batch.ndim}-D with the layout {batch.layout!r}.",
+            "fn.reshape(x, layout=...) names the axes, and fn.transpose orders them.",
+        )
+    return images
+
+
+def _expect_fill(count: int, images: Batch) -> None:
+    if count == 1:
+        return
+    if "C" not in images.layout:
+        raise ArgumentError(
+            f"`fill_value` has {count} numbers, but the layout {images.layout!r} has no channels."
+        )
+    channels = images.shapes[:, images.layout.index("C")]
+    if not count or (channels != count).any():
+        sample = int((channels != count).argmax())
+        raise ArgumentError(
+            f"`fill_value` has {count} numbers, but the sample has {channels[sample]} channels.",
+            "Give one number, or one for each channel.",
+            sample=sample,
+        )
+
+
+@operator("erase")
+class Erase(OnAxes):
+    """Fills boxes with a plain value.
+
+    `anchor` and `shape` have a number for each of the axes, for one box after another. A box is cut
+    off at the sample's edges, and covers the other axes whole. Without `axes` and `axis_names`, the
+    axes are all but C.
+    """
+
+    anchor = PerSampleTensor(float, [], "Where the boxes start. Fractions are dropped.")
+    shape = PerSampleTensor(float, [], "Their extents.")
+    axis_names = Argument(values.text, "HW", "The axes, by their letters. It wins over `axes`.")
+    fill_value = PerSampleList(float, [0.0], "One number, or one for each channel.")
+    centered_anchor = Option(values.boolean, False, "Whether an anchor is its box's centre.")
+    normalized_anchor = Option(values.boolean, False, "Whether anchors are shares of the extents.")
+    normalized_shape = Option(values.boolean, False, "Whether shapes are.")
+    normalized = Option(values.boolean, False, "Whether both are.")
+
+    def check(self) -> None:
+        self.refuse_together(["normalized"], ["normalized_anchor", "normalized_shape"])
+
+    @constant_unless("fill_value")
+    def _fills(self, dtype: DALIDataType) -> Array:
+        return converted(self.fill_value, dtype)
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        (source,) = inputs
+        if self.given("axes", "axis_names"):
+            axes = self.chosen_axes(source.layout, source.ndim)
+        else:
+            layout = source.layout or expect_spatial(source)[0].layout
+            axes = [axis for axis, name in enumerate(layout) if name != "C"]
+        if not axes:
+            raise ArgumentError("There must be an axis to erase along.")
+        counts = self.anchor.counts
+        require(self.shape.counts == counts, "len(shape)", self.shape.counts, "that of `anchor`")
+        what = f"a multiple of {len(axes)}, for the axes {axes}"
+        require(counts % len(axes) == 0, "len(anchor)", counts, what)
+        _expect_fill(self.fill_value.shape[1], source)
+        erased = erase(
+            workspace,
+            source,
+            axes,
+            self.anchor,
+            self.shape,
+            self._fills(source.dtype),
+            relative_anchors=self.normalized or self.normalized_anchor,
+            relative_sizes=self.normalized or self.normalized_shape,
+            centered=self.centered_anchor,
+        )
+        return [erased]
+
+
+@operator("grid_mask")
+class GridMask(Pointwise):
+    """Sets the squares of a regular grid to 0."""
+
+    tile = PerSample(int, 100, "The distance from one square to the next, in pixels.")
+    ratio = PerSample(float, 0.5, "A square's side, as a share of `tile`.")
+    angle = PerSample(float, 0.0, "The grid's turn about the top left corner, in radians.")
+    shift_x = PerSample(float, 0.0, "Its shift to the right, along its own turned axis.")
+    shift_y = PerSample(float, 0.0, "Its shift down.")
+
+    def express(self, step: Step, *inputs: Expression) -> Expression:
+        (images,) = inputs
+        refuse_encoded(images.ndim, images.dtype)
+        layout = images.layout or {2: "HW", 3: "HWC", 4: "FHWC"}.get(images.ndim, "")
+        if not {"H", "W"} <= set(layout):
+            raise ArgumentError(
+                f"The operator needs the axes H and W, but the input is {images.ndim}-D with the "
+                f"layout {images.layout!r}."
+            )
+        require(self.tile > 0, "tile", self.tile, "at least 1")
+        for name in ("ratio", "angle", "shift_x", "shift_y"):
+            require(np.isfinite(getattr(self, name)), name, getattr(self, name), "finite")
+        y, x = (images.coordinate(layout.index(name)) for name in "HW")
+        cosine, sine, size = np.cos(self.angle), np.sin(self.angle), self.tile.astype(np.float32)
+        tile, side = images.per_sample(size), images.per_sample(size * self.ratio)
+
+        def is_in_gap(of_x: Array, of_y: Array, shift: Array) -> Expression:
+            place = x.affine(of_x, -shift).apply("add", y.affine(of_y, np.zeros(1)))
+            start = place.apply("divide", tile).apply("floor").apply("multiply", tile)
+            return side.apply("at_most", place.apply("subtract", start))
+
+        is_kept = is_in_gap(cosine, -sine, self.shift_x).apply(
+            "or", is_in_gap(sine, cosine, self.shift_y)
+        )
+        return images.apply("select", images.number(0, NUMPY_TYPES[images.dtype]), is_kept)
+
+
+@operator("paste")
+class Paste(Operator):
+    """Puts each HWC image on a larger canvas of one colour."""
+
+    by_frame = True
+
+    ratio = PerSample(float, None, "The canvas's size over the image's, at least 1.", required=True)
+    fill_value = Required(values.list_of(values.real), "One number, or one for each channel.")
+    paste_x = PerSample(float, 0.5, "From 0, at the left edge, to 1, at the right.")
+    paste_y = PerSample(float, 0.5, "From 0, at the top, to 1, at the bottom.")
+    min_canvas_size = PerSample(float, 0.0, "The least height and width of the canvas.")
+    n_channels = Option(values.bounded(1), 3, "Has no effect: the images say how many they have.")
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        images = expect_layout(inputs[0], "HWC")
+        _expect_fill(len(self.fill_value), images)
+        ratio, least = self.ratio, self.min_canvas_size
+        require((ratio >= 1) & (ratio < 2**24), "ratio", ratio, "from 1 to 2^24")
+        require((least >= 0) & (least < 2**31), "min_canvas_size", least, "from 0 to 2^31")
+        shapes, anchors = images.shapes.copy(), np.zeros_like(images.shapes)
+        for axis, name in enumerate(("paste_y", "paste_x")):
+            share, extents = getattr(self, name), images.shapes[:, axis]
+            require((share >= 0) & (share <= 1), name, share, "from 0 to 1")
+            shapes[:, axis] = np.maximum(ratio * extents.astype(np.float32), least)
+            anchors[:, axis] = share * (shapes[:, axis] - extents).astype(np.float32)
+        target = workspace.allocate(shapes, images.dtype, images.layout, images.origins)
+        regions = Regions(
+            np.arange(len(images)),
+            images.addresses,
+            images.shapes,
+            np.zeros_like(anchors),
+            anchors,
+            images.shapes,
+        )
+        paste(workspace, target, regions, converted(np.array(self.fill_value), images.dtype))
+        return [target]
+
+
+def _per_region(kind: type[int] | type[float], doc: str) -> PerSampleTensor:
+    return PerSampleTensor(kind, None, doc, per_frame=True)
+
+
+@operator("multi_paste")
+class MultiPaste(Operator):
+    """Pastes regions of HWC images onto a black canvas, later ones over earlier ones.
+
+    An output sample has a region from each of its `in_ids`, or else one from its own sample of each
+    input. Anchors and shapes have a row (y, x) for each region.
+    """
+
+    inputs = ("input",)
+    variadic_inputs = "inputs"
+    by_frame = True
+
+    in_ids = PerSampleTensor(int, None, "The samples of the one input that the regions are from.")
+    in_anchors = _per_region(int, "Where the regions start in their images. Without it, at 0.")
+    in_anchors_rel = _per_region(float, "The same, as shares of the images' extents.")
+    out_anchors = _per_region(int, "Where they start on the canvas. Without it, at 0.")
+    out_anchors_rel = _per_region(float, "The same, as shares of the canvas's extents.")
+    shapes = _per_region(int, "Their extents. Without it, they reach the image's end.")
+    shapes_rel = _per_region(float, "The same, as shares of the images' extents.")
+    output_size = PerSampleList(int, None, "(height, width). Without it, that of all the images.")
+    dtype = Maybe(values.data_type(), "The output's type, if it is not the input's.")
+
+    def check(self) -> None:
+        for name in ("in_anchors", "out_anchors", "shapes"):
+            self.refuse_together([name], [f"{name}_rel"])
+        if self.given("in_ids") and self.input_count > 1:
+            raise ArgumentError(f"`in_ids` goes with one input, but there are {self.input_count}.")
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        batches = [expect_layout(batch, "HWC") for batch in inputs]
+        first = batches[0]
+        if odd := next((batch for batch in batches if batch.dtype != first.dtype), None):
+            raise ArgumentTypeError(
+                f"The inputs must have one type, but there are {NUMPY_TYPES[first.dtype]} and "
+                f"{NUMPY_TYPES[odd.dtype]}."
+            )
+        all_shapes = np.concatenate([batch.shapes for batch in batches])
+        counts, sources = self._sources(step, len(batches))
+        owners, source_shapes = np.arange(step.size).repeat(counts), all_shapes[sources]
+        shapes = self._canvases(all_shapes, step.size)
+        shapes[owners, 2] = source_shapes[:, 2]
+
+        def expect(holds: Array, name: str, rows: Array, what: str) -> None:
+            if not holds.all():
+                region = int(holds.reshape(len(holds), -1).all(axis=1).argmin())
+                raise ArgumentError(
+                    f"A region must {what}, but one has {name} {rows[region].tolist()}.",
+                    f"It has {extents[region, :2].tolist()} pixels, its image has the shape "
+                    f"{source_shapes[region].tolist()}, and the canvas "
+                    f"{shapes[owners[region]].tolist()}.",
+                    sample=int(owners[region]),
+                )
+
+        starts = self._pairs("in_anchors", counts, source_shapes, np.floor, 0)
+        anchors = self._pairs("out_anchors", counts, shapes[owners], np.floor, 0)
+        extents = self._pairs("shapes", counts, source_shapes, np.ceil, source_shapes - starts)
+        expect(
+            extents[:, 2] == shapes[owners, 2], "the channels", extents[:, 2], "match the others"
+        )
+        is_inside = (starts >= 0) & (extents >= 0) & (extents <= source_shapes - starts)
+        expect(is_inside, "`in_anchors`", starts[:, :2], "lie in its image")
+        is_inside = (anchors >= 0) & (extents <= shapes[owners] - anchors)
+        expect(is_inside, "`out_anchors`", anchors[:, :2], "lie on the canvas")
+        addresses = np.concatenate([batch.addresses for batch in batches])[sources]
+        target = workspace.allocate(shapes, first.dtype, first.layout, first.origins)
+        regions = Regions(owners, addresses, source_shapes, starts, anchors, extents)
+        paste(workspace, target, regions, np.zeros(1, NUMPY_TYPES[first.dtype]))
+        dtype = first.dtype if self.dtype is None else self.dtype
+        return [Expression.of(workspace, target).cast(dtype).compute()]
+
+    def _sources(self, step: Step, inputs: int) -> tuple[Array, Array]:
+        """How many regions each sample has, and each region's image among those of all inputs."""
+        if not self.given("in_ids"):
+            images = np.arange(inputs * step.size).reshape(inputs, -1).T.ravel()
+            return np.full(step.size, inputs), images
+        counts, ids = self.in_ids.counts, self.in_ids.flat()
+        frames = np.ones(step.size, np.int64) if step.frame_counts is None else step.frame_counts
+        owners = np.arange(step.size).repeat(counts)
+        clips, firsts = np.arange(len(frames)).repeat(frames)[owners], frames.cumsum() - frames
+        if (odd := (ids < 0) | (ids >= len(frames))).any():
+            raise ArgumentError(
+                f"`in_ids` must be from 0 to {len(frames) - 1}, but has {ids[odd][0]}.",
+                sample=int(owners[odd][0]),
+            )
+        if (odd := frames[ids] != frames[clips]).any():
+            raise ArgumentError(
+                f"`in_ids` names a clip of {frames[ids[odd][0]]} frames for one of "
+                f"{frames[clips[odd][0]]}.",
+                sample=int(owners[odd][0]),
+            )
+        return counts, firsts[ids] + owners - firsts[clips]
+
+    def _canvases(self, all_shapes: Array, samples: int) -> Array:
+        shapes = all_shapes[:samples].copy()
+        if self.given("output_size"):
+            size = self.output_size
+            require((size >= 0) & (size.shape[1] == 2), "output_size", size, "(height, width)")
+            shapes[:, :2] = size
+        elif (odd := (all_shapes[:, :2] != shapes[0, :2]).any(axis=1)).any():
+            raise ArgumentError(
+                f"The images differ in shape: {shapes[0].tolist()} and "
+                f"{all_shapes[odd][0].tolist()}.",
+                "Give `output_size`.",
+                sample=int(odd.argmax()) % samples,
+            )
+        return shapes
+
+    def _pairs(
+        self, name: str, counts: Array, shapes: Array, to_whole: np.ufunc, usual: Array | int
+    ) -> Array:
+        """An argument's row for each region, in pixels. `usual` has what is not given."""
+        rows = np.full_like(shapes, usual)
+        for given in self.given(name, f"{name}_rel"):
+            batch: Batch = getattr(self, given)
+            what = "(regions, 2)"
+            require(batch.counts == 2 * counts, f"{given}.shape", batch.shapes, what)
+            pairs = batch.flat().reshape(-1, 2)
+            if given != name:
+                if (odd := ~((pairs >= 0) & (pairs <= 1)).all(axis=1)).any():
+                    raise ArgumentError(
+                        f"`{given}` must be from 0 to 1, but has {pairs[odd][0].tolist()}.",
+                        sample=int(counts.cumsum().searchsorted(odd.argmax(), "right")),
+                    )
+                pairs = to_whole(pairs * shapes[:, :2].astype(np.float32))
+            rows[:, :2] = pairs
+        return rows

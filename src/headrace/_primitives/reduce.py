@@ -1,0 +1,91 @@
+"""Sums and extremes over some axes of each sample. Both devices give the same bits."""
+
+import enum
+from collections.abc import Sequence
+
+import numpy as np
+
+from headrace import _native
+from headrace._batch import Batch
+from headrace._enums import NUMPY_TYPES, DALIDataType
+from headrace._primitives.expression import Expression
+
+
+class Fold(enum.IntEnum):
+    """As in reduce.cuh. Sums are exact, or have double precision."""
+
+    SUM = 0
+    SQUARES = 1  # of the distances from a centre
+    MIN = 2
+    MAX = 3
+
+
+class Finish(enum.IntEnum):
+    """What becomes of a sum, as in reduce.cuh."""
+
+    AS_IT_IS = 0
+    QUOTIENT = 1
+    ROOT_OF_QUOTIENT = 2
+    # Of the quotient plus epsilon. It is 0 where that is 0, and so is a quotient by 0.
+    INVERSE_ROOT_OF_QUOTIENT = 3
+
+
+def _type_to_read(dtype: DALIDataType, is_averaged: bool) -> DALIDataType:
+    """The kernels read five types."""
+    numpy_type = NUMPY_TYPES[dtype]
+    if dtype in (DALIDataType.UINT8, DALIDataType.FLOAT):
+        return dtype
+    if numpy_type.itemsize < 4:
+        return DALIDataType.FLOAT
+    if is_averaged or numpy_type.kind == "f":
+        return DALIDataType.FLOAT64
+    return DALIDataType.UINT64 if numpy_type.kind == "u" else DALIDataType.INT64
+
+
+def reduce(
+    operand: Expression,
+    axes: Sequence[int],
+    fold: Fold,
+    finish: Finish,
+    dtype: DALIDataType,
+    *,
+    keep_dims: bool = False,
+    centers: Batch | None = None,
+    ddof: int = 0,
+    divisor: float | None = None,
+    epsilon: float = 0.0,
+) -> Batch:
+    """A quotient is by `divisor`, or else by the number of elements, in both cases less `ddof`.
+
+    A sample of `centers` is 0-D, or has a number for each output.
+    """
+    workspace = operand.workspace
+    is_averaged = finish != Finish.AS_IT_IS or fold == Fold.SQUARES
+    source = operand.cast(_type_to_read(operand.dtype, is_averaged)).compute()
+    if centers is not None:
+        center_type = centers.dtype if centers.dtype == DALIDataType.FLOAT else DALIDataType.FLOAT64
+        centers = Expression.of(workspace, centers).cast(center_type).compute()
+    kept = [axis for axis in range(source.ndim) if keep_dims or axis not in axes]
+    shapes = np.ones((len(source), len(kept)), np.int64)
+    for place, axis in enumerate(kept):
+        if axis not in axes:
+            shapes[:, place] = source.shapes[:, axis]
+    layout = "".join(source.layout[axis] for axis in kept) if source.layout else ""
+    target = workspace.allocate(shapes, dtype, layout, source.origins)
+    _native.reduce(
+        workspace.lane,
+        workspace.on_gpu,
+        source.address,
+        source.shapes,
+        source.dtype,
+        axes,
+        fold,
+        *((0, 0, False) if centers is None else (centers.address, centers.dtype, not centers.ndim)),
+        finish,
+        (divisor or 0) - ddof,
+        divisor is None,
+        epsilon,
+        target.address,
+        dtype,
+    )
+    return target
