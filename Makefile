@@ -15,7 +15,7 @@ demo: $(VENV)/.demo$(CUDA)
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -36,7 +36,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.demo$(CUDA): $(BUILD_INPUTS) | $(BIN)/python
-	@echo "Building Headrace in $(VENV); this takes about a minute."
+	@echo "Building Headrace in $(VENV); this takes a minute or two."
 	$(BIN)/python -m pip install --quiet --editable ".[demo$(CUDA:%=,%)]"
 	touch $@
 

@@ -26,19 +26,22 @@ def build_emulator(folder, *flags):
     return {"LD_LIBRARY_PATH": folder, "HEADRACE_REQUIRE_GPU": 1}
 
 
-def install(folder, *options):
-    settings = (f"-Cbuild-dir={folder / 'build'}", *(f"-Ccmake.define.{o}" for o in options))
+def build_settings(build_folder, *options):
+    defines = (f"-Ccmake.define.{option}" for option in options)
+    return "--no-deps", "--no-build-isolation", f"-Cbuild-dir={build_folder}", *defines
+
+
+def install(folder, build_folder, *options):
     shell(
-        *PIP,
-        "install",
-        "--no-deps",
-        "--no-build-isolation",
-        "--target",
-        folder / "site",
-        *settings,
-        ROOT,
+        *PIP, "install", "--target", folder / "site", *build_settings(build_folder, *options), ROOT
     )
     return {"PYTHONPATH": f"{folder / 'site'}:{sysconfig.get_path('platlib')}"}
+
+
+@pytest.fixture(scope="module")
+def plain_build(tmp_path_factory):
+    """libjpeg is called from a library of its own, so builds with and without it share the rest."""
+    return tmp_path_factory.mktemp("build")
 
 
 def run_tests(*arguments, **environment):
@@ -76,9 +79,11 @@ def test_no_bytes_lead_out_of_bounds_on_either_device(tmp_path):
         "tests/test_mutations.py",
         "tests/test_jpeg.py",
         "tests/test_plan.py",
+        "tests/test_records.py",
+        "tests/test_arithmetic.py",
         "-m",
         "not real_gpu",
-        **install(tmp_path, "HEADRACE_SANITIZE=ON"),
+        **install(tmp_path, tmp_path / "build", "HEADRACE_SANITIZE=ON"),
         **build_emulator(
             tmp_path,
             "-O1",
@@ -93,8 +98,8 @@ def test_no_bytes_lead_out_of_bounds_on_either_device(tmp_path):
     )
 
 
-def test_without_libjpeg_it_still_decodes_and_says_so(tmp_path):
-    environment = install(tmp_path, "HEADRACE_LIBJPEG=OFF")
+def test_without_libjpeg_it_still_decodes_and_says_so(tmp_path, plain_build):
+    environment = install(tmp_path, plain_build, "HEADRACE_LIBJPEG=OFF")
     run_tests(
         "tests/test_jpeg.py",
         "tests/test_bad_images.py",
@@ -122,8 +127,8 @@ print(_native.simd_level(), hashlib.sha256(data).hexdigest())
 """
 
 
-def test_a_wheel_works_in_a_new_environment_on_any_processor(tmp_path, photos):
-    shell(*PIP, "wheel", "--no-deps", "-w", tmp_path, f"-Cbuild-dir={tmp_path / 'build'}", ROOT)
+def test_a_wheel_works_in_a_new_environment_on_any_processor(tmp_path, plain_build, photos):
+    shell(*PIP, "wheel", "-w", tmp_path, *build_settings(plain_build, "HEADRACE_LIBJPEG=ON"), ROOT)
     shell(sys.executable, "-m", "venv", tmp_path / "venv")
     installed = tmp_path / "venv/bin/python"
     shell(installed, "-m", "pip", "install", *tmp_path.glob("*.whl"))
@@ -152,6 +157,6 @@ def test_the_source_compiles_for_arm(tmp_path):
         *(f"-isystem{path}" for path in includes),
         *host_headers,
     )
-    for source in sources:
-        shell("aarch64-linux-gnu-g++", *CXX, *flags, "-c", source, "-o", tmp_path / "arm.o")
-        assert (tmp_path / "arm.o").read_bytes()[18] == 183  # ELF's number for AArch64
+    shell("aarch64-linux-gnu-g++", *CXX, *flags, "-c", *sources, cwd=tmp_path)
+    # ELF's number for AArch64.
+    assert {path.read_bytes()[18] for path in tmp_path.glob("*.o")} == {183}
