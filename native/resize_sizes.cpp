@@ -22,13 +22,21 @@ double common_scale(const ResizeRule& rule, const Stretch* stretches) {
     ++given, product *= scale, least = lesser(least, scale), most = greater(most, scale);
   }
   if (rule.mode == ResizeMode::kStretch) return 1;
-  if (rule.mode == ResizeMode::kDefault) return given == 2 ? std::sqrt(product) : product;
+  if (rule.mode == ResizeMode::kDefault) {
+    return given < 2 ? product : given == 2 ? std::sqrt(product) : std::pow(product, 1.0 / given);
+  }
   return lesser(bound, !given ? 1 : rule.mode == ResizeMode::kNotLarger ? least : most);
+}
+
+double whole(double size, SizeRounding rounding) {
+  if (rounding == SizeRounding::kRound) return std::round(size);
+  return rounding == SizeRounding::kCeil ? std::ceil(size) : std::trunc(size);
 }
 
 }  // namespace
 
-void settle_sizes(const ResizeRule& rule, size_t sample, Stretch* stretches) {
+void settle_sizes(const ResizeRule& rule, size_t sample, Stretch* stretches,
+                  const float* alignments) {
   for (Stretch* stretch = stretches; stretch != stretches + rule.max_size.size(); ++stretch) {
     if (!(std::abs(stretch->start) <= kLargest &&
           std::abs(stretch->start + stretch->length) <= kLargest)) {
@@ -50,10 +58,11 @@ void settle_sizes(const ResizeRule& rule, size_t sample, Stretch* stretches) {
                       "An output size must be at most 2^24, but is " + std::to_string(exact) + ".");
     }
     double kept = size < 0 ? -length : length;
-    size = greater(std::round(exact), 1.0);
+    size = greater(whole(exact, rule.rounding), 1.0);
     // A size far below one pixel would ask for an endless filter.
     if (rule.subpixel_scale) kept *= size / greater(exact, 1.0 / 32);
-    start += (length - kept) / 2;
+    const double share = alignments ? alignments[axis] : 0.5;
+    start += (length - kept) * ((kept < 0) == (length < 0) ? share : 0.5);
     length = kept;
   }
 }

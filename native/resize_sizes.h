@@ -7,14 +7,20 @@ namespace headrace {
 // In the order of the resize operator's `mode` names.
 enum class ResizeMode : i32 { kDefault, kStretch, kNotLarger, kNotSmaller };
 
+// In the order of the tensor_resize operator's `size_rounding` names.
+enum class SizeRounding : i32 { kRound, kTruncate, kCeil };
+
 struct ResizeRule {
   ResizeMode mode;
   std::vector<double> max_size;  // one for each axis
   bool subpixel_scale;
+  SizeRounding rounding;
 };
 
 // `stretches` has each axis's region and the size asked for: 0 leaves it open, and a negative one
-// mirrors. Settles the sizes, and adjusts the regions to them.
-void settle_sizes(const ResizeRule& rule, size_t sample, Stretch* stretches);
+// mirrors. Settles the sizes, and adjusts the regions to them. `alignments` has the point of
+// each region that stays in place, as a share of it; without them it is the centre.
+void settle_sizes(const ResizeRule& rule, size_t sample, Stretch* stretches,
+                  const float* alignments);
 
 }  // namespace headrace

@@ -15,6 +15,7 @@ constexpr i64 kShortRow = 8;
 // So many source rows stay in the first cache while a transpose walks along them.
 constexpr i64 kTransposedColumns = 64;
 constexpr i64 kCacheLine = 64;
+constexpr i64 kPrefetchBytes = 4096;
 
 bool is_whole(const StridedAxis& axis) { return axis.first == 0 && axis.extent == axis.size; }
 
@@ -34,6 +35,14 @@ void move_row(u64 target, i64 target_stride, u64 source, i64 source_stride, i64 
     std::memcpy(reinterpret_cast<void*>(target), reinterpret_cast<void*>(source), count * Size);
   } else if (source_stride == 0) {
     loop(packed, std::integral_constant<i64, 0>());
+  } else if (Size == 3 && count > 2) {
+    // Four bytes are one move. The spare one is safe to read and to write, except at the ends.
+    char* to = reinterpret_cast<char*>(target);
+    const char* from = reinterpret_cast<const char*>(source);
+    std::memcpy(to, from, 3);
+#pragma GCC unroll 4
+    for (i64 i = 1; i < count - 1; ++i) std::memcpy(to + 3 * i, from + i * source_stride, 4);
+    std::memcpy(to + 3 * (count - 1), from + (count - 1) * source_stride, 3);
   } else if (source_stride == -Size) {
     vectorized([=] { loop(packed, std::integral_constant<i64, -Size>()); });
   } else if (Size <= 4 && source_stride == 3 * Size) {
@@ -75,7 +84,8 @@ struct Cursor {
   }
 };
 
-// Cuts a copy into tiles of rows (axis 1) and columns (axis 0), after ordering its axes for the CPU.
+// Cuts a copy into tiles of rows (axis 1) and columns (axis 0), after ordering its axes for the
+// CPU.
 class Tiling {
  public:
   explicit Tiling(StridedCopy& copy) : copy_(copy) {
@@ -111,6 +121,7 @@ class Tiling {
     const MoveRow move = row_mover(copy_.element_size);
     const i64 right = lesser(left + columns_, x.size), bottom = lesser(top + rows_, y.size);
     const i64 begin = clamp(-x.first, left, right), end = clamp(x.extent - x.first, left, right);
+    const bool zigzags = x.source_stride == -copy_.element_size && y.source_stride > 0;
     for (i64 i = top; i < bottom; ++i) {
       const Cursor row = plane.along(y, i, outside);
       const auto span = [&](i64 from, i64 to) {
@@ -123,11 +134,22 @@ class Tiling {
         if (outside == Outside::kFill) return span(from, to);
         for (; from < to; ++from) span(from, from + 1);
       };
+      if (zigzags && i + 1 < bottom) prefetch(plane.along(y, i + 1, outside), begin, end);
       margin(left, begin), span(begin, end), margin(end, right);
     }
   }
 
  private:
+  // The hardware does not foresee rows that are each read backwards.
+  void prefetch(const Cursor& row, i64 begin, i64 end) const {
+    const StridedAxis& x = copy_.axes[0];
+    const u64 lowest = row.source + (x.first + end - 1) * x.source_stride;
+    const i64 bytes = row.source ? lesser((end - begin) * copy_.element_size, kPrefetchBytes) : 0;
+    for (i64 i = 0; i < bytes; i += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(lowest + i));
+    }
+  }
+
   // A few packed channels move as one element.
   void take_pixels_whole() {
     StridedAxis *const axes = copy_.axes, *const end = axes + kMaxStridedAxes;

@@ -69,11 +69,14 @@ void resample(Geometry& self, size_t axis, nb::handle py_stretches, size_t colum
 }
 
 void py_settle_sizes(nb::handle py_stretches, i32 mode, std::vector<double> max_size,
-                     bool subpixel_scale) {
+                     bool subpixel_scale, i32 rounding, const std::vector<float>& alignments) {
   const Records<double> numbers(py_stretches);
-  const ResizeRule rule{ResizeMode(mode), std::move(max_size), subpixel_scale};
+  const ResizeRule rule{ResizeMode(mode), std::move(max_size), subpixel_scale,
+                        SizeRounding(rounding)};
   for (size_t i = 0; i < numbers.rows(); ++i) {
-    settle_sizes(rule, i, reinterpret_cast<Stretch*>(numbers.data()) + i * numbers.columns());
+    const size_t first = i * numbers.columns();
+    settle_sizes(rule, i, reinterpret_cast<Stretch*>(numbers.data()) + first,
+                 alignments.empty() ? nullptr : &alignments.at(first));
   }
 }
 
@@ -111,7 +114,9 @@ void bind(nb::module_& module) {
       });
 
   module.attr("MAX_STEPS") = kMaxSteps;
-  module.def("settle_sizes", py_settle_sizes);
+  const nb::arg given;
+  module.def("settle_sizes", py_settle_sizes, given, given, given, given, nb::arg() = 0,
+             nb::arg() = std::vector<float>());
   module.def("transform", py_transform);
   module.def("simd_level", simd_level);
 }

@@ -42,7 +42,7 @@ ON_ANY_IMAGE = """
     fn.reshape(x, shape=[-1, 3]), fn.reshape(x, layout="ABC"), fn.reshape(x, src_dims=[1, 0, 2])
     fn.reshape(x, x.shape(dtype=types.INT32)[::-1])
     fn.expand_dims(x, axes=[4, 0], new_axis_names="AB"), fn.expand_dims(x, axes=1)
-    fn.squeeze(x[:, :, :1], axis_names="C"), fn.squeeze(x[:, :, 2:], axes=[-1])
+    fn.squeeze(x[:, :, :1], axis_names="C"), fn.squeeze(x[:, :, 2:], axes=[2])
     fn.per_frame(x, replace=True), fn.per_frame(x.shape())
     fn.stack(x, x[::-1]), fn.stack(x, x[::-1], x, axis=-1, axis_name="F"), fn.stack(x, axis=2)
     fn.cat(x, x[::2]), fn.cat(x, x[:, :1], x, axis_name="W"), fn.cat(x, x[:, :, :1], axis=-1)
@@ -111,3 +111,53 @@ AFTER_A_DECODER = """
 def test_after_a_decoder(dali, code):
     files = [encode(picture(30, 41), subsampling=0), encode(picture(25, 60), "PNG")]
     compare(dali, code.replace("image", "fn.decoders.image(x)"), files)
+
+
+ON_CLIPS = """
+    [fn.copy(x), *fn.element_extract(x, element_map=[2, 0, 2])]
+    fn.sequence_rearrange(x, new_order=[1, 1, 0]), fn.sequence_rearrange(x, new_order=z)
+    fn.permute_batch(x, indices=[2, 0, 0]), fn.permute_batch(x, indices=y)
+    fn.zeros_like(x), fn.ones_like(x, dtype=types.FLOAT)
+    fn.full_like(x, np.float32([1.7, -2, 300])), fn.full_like(x, y)
+    fn.ones(), fn.zeros(shape=[2, 0, 3], layout="ABC"), fn.ones(shape=y[newaxis], dtype=types.UINT8)
+    fn.full(y), fn.full(y, shape=[2, 3], layout="AB")
+    fn.full(np.int32([[1], [2]]), shape=[4, 2, 3])
+    fn.constant(idata=[1, 2]), fn.constant(fdata=1.5, shape=[2, 3], layout="AB")
+    fn.constant(fdata=[1.7, -3, 300], dtype=types.UINT8), fn.constant(idata=[4], shape=[])
+    fn.one_hot(y, num_classes=2), fn.one_hot(y[newaxis], num_classes=1000, axis_name="O")
+    fn.one_hot(x / 30 - 0.5, num_classes=3, axis=1, axis_name="O"), fn.one_hot(z, num_classes=4)
+    fn.one_hot(y[newaxis], num_classes=3, axis=0, on_value=1.7, off_value=-1, dtype=types.UINT8)
+"""
+
+
+@pytest.mark.parametrize("code", lines(ON_CLIPS))
+def test_clips_and_made_tensors(dali, code):
+    clips = tensors([(3, 4, 5, 3), (5, 1, 1, 3), (4, 2, 6, 3)])
+    orders = [np.int32(order) for order in ([2], [4, 0, 0, 1], [1, 3])]
+    compare(dali, code, clips, np.int32([1, 2, 0]), orders, layout="FHWC")
+
+
+RESIZES = """
+    fn.resize_crop_mirror(x, resize_shorter=24, crop=[20, 16], crop_pos_x=0.2, mirror=y)
+    fn.resize_crop_mirror(x, size=[17, 9.4], mirror=3, dtype=types.FLOAT)
+    fn.resize_crop_mirror(x, size=[8, 8], crop=[12, 6])
+    fn.resize_crop_mirror(x, size=30, roi_start=[1, 2], roi_end=[5, 4], crop_h=9, crop_w=11)
+    fn.tensor_resize(x, sizes=[9, 13, 3]), fn.tensor_resize(x, scales=[1.3], axis_names="W")
+    fn.tensor_resize(x, scales=[0.6], axes=[0]), fn.tensor_resize(x, scales=[2])
+    fn.tensor_resize(x, sizes=[7, 5], axes=[-1, 0], dtype=types.FLOAT)
+    fn.tensor_resize(x, scales=[1.3, 0.7], axes=[0, 1], size_rounding="ceil", alignment=[0, 1])
+    fn.tensor_resize(x, sizes=[5.6], axes=[1], size_rounding="truncate", subpixel_scale=False)
+    fn.tensor_resize(x, scales=[2], axes=[1], roi_start=[1], roi_end=[3], max_size=[11])
+    fn.tensor_resize(x, scales=[1], dtype=types.FLOAT), fn.tensor_resize(x[0, :, 0], sizes=[19])
+"""
+
+
+@pytest.mark.parametrize("code", lines(RESIZES))
+def test_resizes(dali, code):
+    images = [picture(*shape) for shape in IMAGES]
+    compare(dali, code, images, np.int32([1, 2, 0]), layout="HWC", tolerance=2)
+
+
+def test_resize_crop_mirror_on_volumes(dali):
+    code = "fn.resize_crop_mirror(x, size=[9, 8, 7], crop=[5, 4, 6], mirror=5)"
+    compare(dali, code, tensors([(6, 7, 8, 1), (12, 5, 9, 2)], "f4"), layout="DHWC", tolerance=0.5)

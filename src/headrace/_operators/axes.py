@@ -61,12 +61,14 @@ def input_rows(name: str, kind: type[int] | type[float], batch: Batch) -> Array:
     return argument.of_batch(batch)
 
 
-def for_each_axis(name: str, numbers: Array, axes: int) -> Array:
-    """Checks that the rows broadcast to one number for each axis."""
-    if numbers.shape[1] not in (1, axes):
+def for_each_axis(name: str, numbers: Array, axes: int | str) -> Array:
+    """Checks that the rows broadcast to one number for each axis. `axes` is a count, or letters."""
+    if numbers.shape[1] not in (1, len(axes) if isinstance(axes, str) else axes):
+        each = (
+            f"({', '.join(axes)})" if isinstance(axes, str) else f"one for each of the {axes} axes"
+        )
         raise ArgumentError(
-            f"`{name}` needs one number, or one for each of the {axes} axes, but has "
-            f"{numbers.shape[1]}."
+            f"`{name}` must be one number or {each}, but has length {numbers.shape[1]}."
         )
     return numbers
 

@@ -17,9 +17,10 @@ from headrace._graph.arguments import (
     Required,
     require,
 )
-from headrace._graph.operator import Fusable, Step, constant_unless, operator
+from headrace._graph.operator import Fusable, Operator, Step, constant_unless, operator
+from headrace._operators.axes import for_each_axis
 from headrace._operators.layouts import expect_images, spatial_axes
-from headrace._operators.windows import RandomWindow
+from headrace._operators.windows import FixedWindow, RandomWindow
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import Filters, View
 from headrace.errors import ArgumentError
@@ -30,17 +31,7 @@ _MODES = ("default", "stretch", "not_larger", "not_smaller")
 _interpolation = values.member_of(DALIInterpType)
 
 
-def _for_each_axis(name: str, numbers: Array, axes: str) -> Array:
-    """Checks that the rows broadcast to one number for each axis."""
-    if numbers.shape[1] not in (1, len(axes)):
-        raise ArgumentError(
-            f"`{name}` must be one number or ({', '.join(axes)}), but has length "
-            f"{numbers.shape[1]}."
-        )
-    return numbers
-
-
-class Resampler(Fusable):
+class Resampler(Operator):
     interp_type = PerSample(int, DALIInterpType.INTERP_LINEAR, "The filter.", _interpolation)
     min_filter = PerSample(
         int, None, "The filter for shrinking, in place of `interp_type`.", _interpolation
@@ -55,9 +46,6 @@ class Resampler(Fusable):
     minibatch_size = Hint()
     temp_buffer_hint = Hint()
 
-    def primitives(self) -> Sequence[Primitive]:
-        return (Primitive.RESAMPLE,)
-
     def _filter(self, name: str) -> Array:
         chosen = (self.given(name, "interp_type") or ["interp_type"])[0]
         filters: Array = getattr(self, chosen)
@@ -71,34 +59,21 @@ class Resampler(Fusable):
         return filters
 
     @constant_unless("interp_type", "min_filter", "mag_filter")
-    def _filters(self) -> Filters:
+    def filters(self) -> Filters:
         return Filters(self._filter("min_filter"), self._filter("mag_filter"), self.antialias)
+
+
+class ImageResampler(Resampler, Fusable):
+    def primitives(self) -> Sequence[Primitive]:
+        return (Primitive.RESAMPLE,)
 
     def resample(self, view: View, axes: str, stretches: Array) -> None:
         view.resample(
-            axes, stretches, self._filters(), view.dtype if self.dtype is None else self.dtype
+            axes, stretches, self.filters(), view.dtype if self.dtype is None else self.dtype
         )
 
 
-@operator("resize")
-class Resize(Resampler):
-    """Resizes images, clips or volumes. Beyond its edges, a sample repeats its edge pixels.
-
-    A size of 0 counts as not given, and a negative one also mirrors.
-    """
-
-    size = PerSampleList(
-        float, None, "The output's (H, W) or (D, H, W). One number serves all axes."
-    )
-    resize_x = PerSample(float, None, "The output's width.")
-    resize_y = PerSample(float, None, "The output's height.")
-    resize_z = PerSample(float, None, "The output's depth.")
-    resize_shorter = PerSample(
-        float, None, "The size of the shorter side. The others keep their proportion."
-    )
-    resize_longer = PerSample(
-        float, None, "The size of the longer side. The others keep their proportion."
-    )
+class RegionResampler(Resampler):
     mode = Option(
         values.one_of(*_MODES),
         "default",
@@ -118,10 +93,54 @@ class Resize(Resampler):
     roi_relative = Option(
         values.boolean, False, "Takes the region as shares of the input, not as pixels."
     )
-    save_attrs = Option(values.boolean, False, "Adds an output with the input's size.")
-    image_type = Hint()
 
     def check(self) -> None:
+        super().check()
+        self.require_together("roi_start", "roi_end")
+        if self.max_size is not None and not all(bound > 0 for bound in self.max_size):
+            raise ArgumentError(f"`max_size` must be above 0, but is {self.max_size}.")
+
+    def settle(
+        self,
+        stretches: Array,
+        extents: Sequence[Array],
+        mode: str,
+        rounding: int = 0,
+        alignments: Sequence[float] = (),
+    ) -> None:
+        """Completes stretches in which only the sizes that were asked for are set."""
+        starts, lengths, axes = stretches[..., 0], stretches[..., 1], len(extents)
+        for column, extent in enumerate(extents):
+            lengths[:, column] = extent
+        if self.given("roi_start"):
+            unit = lengths if self.roi_relative else np.ones(1)
+            starts[:] = for_each_axis("roi_start", self.roi_start, axes) * unit
+            lengths[:] = for_each_axis("roi_end", self.roi_end, axes) * unit - starts
+        rule = _MODES.index(mode), self._bounds(axes), self.subpixel_scale, rounding
+        _native.settle_sizes(stretches, *rule, alignments)
+
+    @constant_unless()
+    def _bounds(self, axes: int) -> list[float]:
+        bounds = for_each_axis("max_size", np.array([self.max_size or [np.inf]]), axes)
+        return [float(bound) for bound in np.broadcast_to(bounds[0], axes)]
+
+
+class ImageResizer(RegionResampler, ImageResampler):
+    size = PerSampleList(
+        float, None, "The output's (H, W) or (D, H, W). One number serves all axes."
+    )
+    resize_x = PerSample(float, None, "The output's width.")
+    resize_y = PerSample(float, None, "The output's height.")
+    resize_z = PerSample(float, None, "The output's depth.")
+    resize_shorter = PerSample(
+        float, None, "The size of the shorter side. The others keep their proportion."
+    )
+    resize_longer = PerSample(
+        float, None, "The size of the longer side. The others keep their proportion."
+    )
+
+    def check(self) -> None:
+        super().check()
         ways = (
             ["size"],
             ["resize_x", "resize_y", "resize_z"],
@@ -130,14 +149,41 @@ class Resize(Resampler):
         )
         self.refuse_together(*ways)
         self.refuse_together(["mode"], ["resize_shorter", "resize_longer"])
-        self.require_together("roi_start", "roi_end")
         if not any(self.given(*way) for way in ways):
             raise ArgumentError(
                 "No size is given.",
                 "Pass size, resize_x or resize_y, resize_shorter, or resize_longer.",
             )
-        if self.max_size is not None and not all(bound > 0 for bound in self.max_size):
-            raise ArgumentError(f"`max_size` must be above 0, but is {self.max_size}.")
+
+    def stretches(self, view: View, axes: str) -> Array:
+        """As `View.resample` takes them."""
+        stretches = self._requested_sizes(axes, view.samples).copy()
+        mode = "not_smaller" if self.given("resize_shorter") else self.mode
+        mode = "not_larger" if self.given("resize_longer") else mode
+        self.settle(stretches, [view.size(axis) for axis in axes], mode)
+        return stretches
+
+    @constant_unless("size", "resize_x", "resize_y", "resize_z", "resize_shorter", "resize_longer")
+    def _requested_sizes(self, axes: str, samples: int) -> Array:
+        """Stretches in which only the size is set."""
+        stretches = np.zeros((samples, len(axes), 3))
+        for name in self.given("size", "resize_shorter", "resize_longer"):
+            stretches[..., 2] = for_each_axis(name, getattr(self, name).reshape(samples, -1), axes)
+        for column, name in enumerate(("resize_z", "resize_y", "resize_x")[-len(axes) :]):
+            if self.given(name):
+                stretches[:, column, 2] = getattr(self, name)
+        return stretches
+
+
+@operator("resize")
+class Resize(ImageResizer):
+    """Resizes images, clips or volumes. Beyond its edges, a sample repeats its edge pixels.
+
+    A size of 0 counts as not given, and a negative one also mirrors.
+    """
+
+    save_attrs = Option(values.boolean, False, "Adds an output with the input's size.")
+    image_type = Hint()
 
     def output_count(self) -> int:
         return 1 + self.save_attrs
@@ -145,38 +191,44 @@ class Resize(Resampler):
     def lower(self, view: View, step: Step, *other_inputs: Batch) -> Sequence[Batch]:
         expect_images(view)
         axes = spatial_axes(view)
-        extents = [view.size(axis) for axis in axes]
-        stretches = self._requested_sizes(axes, view.samples).copy()
-        starts, lengths = stretches[..., 0], stretches[..., 1]
-        for column, extent in enumerate(extents):
-            lengths[:, column] = extent
-        if self.given("roi_start"):
-            unit = lengths if self.roi_relative else np.ones(1)
-            starts[:] = _for_each_axis("roi_start", self.roi_start, axes) * unit
-            lengths[:] = _for_each_axis("roi_end", self.roi_end, axes) * unit - starts
-        _native.settle_sizes(stretches, *self._mode_and_bounds(axes), self.subpixel_scale)
-        self.resample(view, axes, stretches)
+        extents = [view.size(axis) for axis in axes if self.save_attrs]
+        self.resample(view, axes, self.stretches(view, axes))
         if not self.save_attrs:
             return []
         return [Batch.of_dense(np.stack(extents, axis=1).astype(np.int32), origins=view.origins)]
 
-    @constant_unless("size", "resize_x", "resize_y", "resize_z", "resize_shorter", "resize_longer")
-    def _requested_sizes(self, axes: str, samples: int) -> Array:
-        """Stretches in which only the size is set."""
-        stretches = np.zeros((samples, len(axes), 3))
-        for name in self.given("size", "resize_shorter", "resize_longer"):
-            stretches[..., 2] = _for_each_axis(name, getattr(self, name).reshape(samples, -1), axes)
-        for column, name in enumerate(("resize_z", "resize_y", "resize_x")[-len(axes) :]):
-            if self.given(name):
-                stretches[:, column, 2] = getattr(self, name)
-        return stretches
 
-    @constant_unless()
-    def _mode_and_bounds(self, axes: str) -> tuple[int, list[float]]:
-        mode = "not_smaller" if self.given("resize_shorter") else self.mode
-        mode = "not_larger" if self.given("resize_longer") else mode
-        bounds = _for_each_axis("max_size", np.array([self.max_size or [np.inf]]), axes)
-        return _MODES.index(mode), np.broadcast_to(bounds[0], len(axes)).tolist()
+@operator("experimental.resize")
+class ExperimentalResize(Resize):
+    """The same as `resize`."""
+
+
+@operator("resize_crop_mirror")
+class ResizeCropMirror(FixedWindow, ImageResizer):
+    """Resizes, crops and flips, and computes only the window.
+
+    Where the window reaches outside the resized sample, the edge pixels repeat.
+    """
+
+    mirror = PerSample(int, 0, "The sum of 1, 2 and 4 for a flip along W, H and D.")
+
+    def primitives(self) -> Sequence[Primitive]:
+        return Primitive.RESAMPLE, Primitive.FLIP
+
+    def lower(self, view: View, step: Step, *other_inputs: Batch) -> None:
+        expect_images(view)
+        axes = spatial_axes(view)
+        stretches = self.stretches(view, axes)
+        by_axis = dict(zip(axes, stretches.transpose(1, 2, 0), strict=True))
+        window = self.window_in(axes[::-1], lambda axis: by_axis[axis][2].astype(np.int64))
+        for axis, (first, kept) in window.items():
+            start, length, size = by_axis[axis]
+            start += first * length / size
+            length *= kept / size
+            size[:] = kept
+        self.resample(view, axes, stretches)
+        for bit, axis in enumerate(axes[::-1]):
+            view.flip(axis, self.mirror & (1 << bit))
 
 
 def _height_and_width(value: object) -> tuple[int, int]:
@@ -187,7 +239,7 @@ def _height_and_width(value: object) -> tuple[int, int]:
 
 
 @operator("random_resized_crop")
-class RandomResizedCrop(RandomWindow, Resampler):
+class RandomResizedCrop(RandomWindow, ImageResampler):
     """Resizes a window of random size, shape and place. All frames of a clip share it."""
 
     size = Required(_height_and_width, "The output's (H, W). One number serves both.")

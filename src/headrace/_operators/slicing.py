@@ -4,16 +4,32 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headrace._batch import Array, Batch
-from headrace._enums import NUMPY_TYPES
+from headrace._batch import Array, Batch, Workspace
+from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Maybe, Option, PerSample, PerSampleList, require
 from headrace._graph.operator import Fusable, Step, operator
-from headrace._operators.axes import axis_indices, for_each_axis
-from headrace._operators.windows import ChosenAxes, OutOfBounds, SlicedWindow
+from headrace._operators.axes import axis_indices, for_each_axis, input_rows
+from headrace._operators.windows import (
+    LARGEST_EXTENT,
+    ChosenAxes,
+    OutOfBounds,
+    RandomWindow,
+    SlicedWindow,
+)
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import View
 from headrace.errors import ArgumentError
+
+
+def as_fill(name: str, numbers: Array, dtype: DALIDataType) -> Array:
+    """Converts as DALI does, so that -1 fills a uint8 mask with 255."""
+    numpy_type = NUMPY_TYPES[dtype]
+    if numpy_type.kind in "iu":
+        require(np.abs(numbers) < 2.0**63, name, numbers, f"within 2^63 of 0, for {dtype.name}")
+        numbers = numbers.astype(np.int64)
+    with np.errstate(over="ignore"):
+        return numbers.astype(numpy_type)
 
 
 def _settle_unnamed(view: View) -> None:
@@ -52,6 +68,35 @@ class Slice(SlicedWindow, OutOfBounds, Fusable):
             _settle_unnamed(view)
 
 
+@operator("random_crop_generator")
+class RandomCropGenerator(RandomWindow):
+    """Draws a window as `random_resized_crop` does, in an image of the given (H, W) or (H, W, C).
+
+    The outputs are its anchor and its shape, each as int32 (H, W).
+    """
+
+    inputs = ("shape",)
+
+    def reads_on_host(self, index: int) -> bool:
+        return True
+
+    def output_count(self) -> int:
+        return 2
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        shapes = input_rows("shape", int, inputs[0])
+        if shapes.shape[1] not in (2, 3):
+            raise ArgumentError(
+                f"`shape` must be (H, W) or (H, W, C), but has length {shapes.shape[1]}."
+            )
+        require((shapes >= 0) & (shapes <= LARGEST_EXTENT), "shape", shapes, "from 0 to 2^30")
+        windows = self.draw(step, shapes[:, 0].copy(), shapes[:, 1].copy()).astype(np.int32)
+        return [
+            workspace.bring(Batch.of_dense(rows.T, origins=inputs[0].origins))
+            for rows in (windows[:2], windows[2:])
+        ]
+
+
 @operator("pad")
 class Pad(ChosenAxes, Fusable):
     """Pads the ends of axes, to the batch's largest extent or to at least a given shape."""
@@ -81,7 +126,7 @@ class Pad(ChosenAxes, Fusable):
             sizes = sizes + -sizes % for_each_axis("align", self.align, axes.shape[1])
         padded = shapes.copy()
         padded[chosen] = sizes
-        fill = self._fill(view)
+        fill = as_fill("fill_value", self.fill_value, view.dtype).astype(np.float64)
         if (fill != fill[0]).any():
             view.pad_each(padded, fill.tolist())
             return
@@ -92,13 +137,6 @@ class Pad(ChosenAxes, Fusable):
         for axis, (start, size) in window.items():
             view.crop(axis, start, size)
         _settle_unnamed(view)
-
-    def _fill(self, view: View) -> Array:
-        fill, dtype = self.fill_value, NUMPY_TYPES[view.dtype]
-        if dtype.kind == "f":
-            return fill
-        require(np.abs(fill) < 2.0**63, "fill_value", fill, f"a finite number, for {dtype}")
-        return fill.astype(np.int64).astype(dtype).astype(np.float64)
 
 
 @operator("transpose")

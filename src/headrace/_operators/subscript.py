@@ -109,7 +109,7 @@ class Subscript(Operator):
                 continue
             numbers = [next(fed) if part == _INPUT else part for part in parts]
             if kind == "index":
-                _keep_index(geometry, batch, axis, numbers[0])
+                keep_index(geometry, batch, axis, numbers[0])
                 removed.append(axis)
             elif (sample := _native.keep_range(geometry, axis, *numbers)) >= 0:
                 raise ArgumentError(f"The step along axis {axis} is 0.", sample=sample)
@@ -126,7 +126,8 @@ class Subscript(Operator):
         return [inserting_axes(batch, list(inserted), layout)]
 
 
-def _keep_index(geometry: _native.Geometry, batch: Batch, axis: int, indices: Any) -> None:
+def keep_index(geometry: _native.Geometry, batch: Batch, axis: int, indices: Any) -> None:
+    """`indices` is one for all samples, or an array."""
     if (sample := _native.keep_index(geometry, axis, indices)) >= 0:
         index = indices if isinstance(indices, int) else indices[sample]
         name = f" ({batch.layout[axis]})" if batch.layout else ""

@@ -1,6 +1,6 @@
 """The ways to choose a window, which croppers, resizers and decoders share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -243,12 +243,16 @@ class FixedWindow(Operator):
         return [getattr(self, name).astype(np.float64) for name in _POSITIONS]
 
     def window(self, view: View) -> Window:
+        axes = "WHD" if "D" in view.layout else "WHF" if "F" in view.layout else "WH"
+        return self.window_in(axes, view.size)
+
+    def window_in(self, axes: str, extent_of: Callable[[str], Array]) -> Window:
+        """`axes` go from W backwards."""
         if not self.has_window():
             return {}
         window = {}
-        axes = "WHD" if "D" in view.layout else "WHF" if "F" in view.layout else "WH"
         for axis, wanted, position in zip(axes, self._sizes(), self._positions(), strict=False):
-            extent = view.size(axis)
+            extent = extent_of(axis)
             size = wanted if wanted.all() else np.where(wanted, wanted, extent)
             corner = position * (extent - size)
             start = round_half_away(corner) if self.rounding == "round" else corner.astype(np.int64)
@@ -282,13 +286,17 @@ class RandomWindow(Seeded):
             raise ArgumentError("`random_aspect_ratio` must be above 0.")
 
     def window(self, view: View, step: Step) -> Window:
-        top, left, height, width = random_crops(
+        top, left, height, width = self.draw(step, view.size("H"), view.size("W"))
+        return {"H": (top, height), "W": (left, width)}
+
+    def draw(self, step: Step, heights: Array, widths: Array) -> Array:
+        """Four rows: top, left, height and width."""
+        return random_crops(
             self.setup.key,
             step.positions,
-            view.size("H"),
-            view.size("W"),
+            heights,
+            widths,
             self.random_area,
             self.random_aspect_ratio,
             self.num_attempts,
         )
-        return {"H": (top, height), "W": (left, width)}
