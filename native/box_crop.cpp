@@ -78,7 +78,7 @@ struct Search {
     }
     if (!fit_aspect_ratios(size)) return false;
     for (int a = 0; a < axes; ++a) {
-      window.shape[a] = size[a] / (image ? image[a] : 1);
+      window.shape[a] = image ? size[a] / image[a] : size[a];
       window.anchor[a] = window.relative.low[a] = draws.between(0, 1 - window.shape[a]);
       window.relative.high[a] = window.anchor[a] + window.shape[a];
     }
@@ -102,8 +102,10 @@ struct Search {
       }
       is_set[a] = is_set[b] = true;
     }
-    const double scale = longest / *std::max_element(size, size + 3);
-    for (double& side : size) side *= scale;
+    if (is_set[0] || is_set[1]) {
+      const double scale = longest / *std::max_element(size, size + 3);
+      for (double& side : size) side *= scale;
+    }
     for (int p = 0; p < pairs; ++p) {
       const double ratio = size[kPairs[p][0]] / size[kPairs[p][1]], rounding = 1 + 1e-6;
       if (!(ratio * rounding >= rules.aspect_ratios[2 * p] &&

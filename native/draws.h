@@ -13,12 +13,12 @@ class Draws {
 
   // In [0, 1).
   double unit() {
-    if (count_ % 2 == 0) bits_ = philox(key_, position_, count_ / 2);
-    const u32* words = bits_.word + count_++ % 2 * 2;
-    return unit_interval(words[0], words[1]);
+    const u32 high = word();
+    return unit_interval(high, word());
   }
 
-  double between(double a, double b) { return a + unit() * (b - a); }
+  // It has 32 random bits, which is enough for single precision and takes half the time.
+  double between(double a, double b) { return a + word() * 0x1p-32 * (b - a); }
 
   i64 below(i64 count) { return lesser<i64>(unit() * count, count - 1); }
 
@@ -26,6 +26,11 @@ class Draws {
   i64 whole_between(i64 a, i64 b) { return lesser(a, b) + below(std::abs(a - b) + 1); }
 
  private:
+  u32 word() {
+    if (count_ % 4 == 0) bits_ = philox(key_, position_, count_ / 4);
+    return bits_.word[count_++ % 4];
+  }
+
   u64 key_, position_, count_ = 0;
   RandomBits bits_{};
 };

@@ -51,7 +51,7 @@ std::vector<LabelRun> find_runs(const T* pixels, i64 count, i64 width, i64 backg
   return runs;
 }
 
-// Calls body(run's index, the run's first pixel's coordinates).
+// Calls body(index, coordinates of the first pixel) for each run.
 template <class Body>
 void with_coordinates(const std::vector<LabelRun>& runs, const LabelMap& map, Body body) {
   const size_t last = map.axes - 1;

@@ -125,7 +125,6 @@ def test_random_bbox_crop(dali, axes, arguments):
     )
 
 
-@pytest.mark.filterwarnings("ignore:.*deprecated")
 @pytest.mark.parametrize("attempts", [1, 10])
 def test_ssd_random_crop(dali, attempts):
     boxes = np.float32([[0.1, 0.2, 0.5, 0.6], [0.3, 0.3, 0.9, 0.8]])

@@ -87,7 +87,7 @@ class RandomObjectBBox(Seeded, ComputedOnHost):
         if counts is not None:
             require(counts == lengths, "len(class_weights)", counts, "that of `classes`")
         classes = np.ma.filled(self.classes, 0)
-        clashes = np.ma.filled(self.classes == background[:, None], False).any(axis=1)
+        clashes = np.ma.filled(self.classes == background[:, None], False).sum(axis=1) > 0
         if self.given("background"):
             require(~clashes, "background", background, "none of `classes`")
         else:
