@@ -11,6 +11,7 @@ from headrace._graph.arguments import Hint, Maybe, Option, PerSampleList, requir
 from headrace._graph.operator import Operator, Step, operator
 from headrace._operators.file_readers import FileChoice
 from headrace._operators.readers import Contents
+from headrace._operators.unread_arrays import UnreadArrays
 from headrace._operators.windows import round_half_away
 from headrace._storage.file_list import read_name_list
 from headrace._storage.file_table import FileOrigins, FileTable
@@ -68,10 +69,17 @@ class NumpyReader(FileChoice):
     register_buffers = Hint()
     use_o_direct = Hint()
 
+    _defers_reading = False
+
     def check(self) -> None:
         super().check()
         for choices in (_STARTS, _ENDS):
             self.refuse_together(*([name] for name in choices))
+
+    def defer_reading(self) -> bool:
+        """Has it give UnreadArrays, unless it has a region of its own. Says whether it will."""
+        self._defers_reading = not self.given(*_STARTS, *_ENDS)
+        return self._defers_reading
 
     def find_samples(self) -> Contents:
         root, self._origins = self.file_root or "", FileOrigins
@@ -90,6 +98,8 @@ class NumpyReader(FileChoice):
         origins = self._origins(self._table, indices)
         try:
             arrays = Arrays.in_files(workspace, origins)
+            if self._defers_reading:
+                return [UnreadArrays.of(arrays, origins)]
             starts, shapes = self._regions(arrays.shapes())
             return [arrays.read(workspace, arrays.dtype(), starts, shapes, self.fill_value)]
         except Error as error:

@@ -40,6 +40,8 @@ def explain(plan: Plan, heading: str) -> str:
             lines.append("         fused: one pass, element by element")
         if stage.primitives:
             lines.append(f"         {'fused' if fused else 'does'}: {_work(stage)}")
+        if reader := plan.windowed_reads.get(first):
+            lines.append(f"         fetches only its window from the files of #{numbers[reader]}")
         if stage.reads:
             lines.append(f"         reads: {refer(stage.reads)}")
     lines.append(f"outputs: {refer(list(plan.outputs))}")

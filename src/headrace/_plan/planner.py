@@ -9,6 +9,7 @@ from typing import TypeAlias
 from headrace._graph.nodes import DataNode, Node
 from headrace._graph.operator import Fusable, Operator, Pointwise
 from headrace._native import Memory
+from headrace._plan.windowed_reads import defer_reads
 from headrace._primitives.kinds import Primitive, fit_one_pass
 
 # A node and one of its outputs.
@@ -52,6 +53,8 @@ class Plan:
     operators: Mapping[Node, Operator]
     outputs: Sequence[Edge]
     pruned: Sequence[Node]
+    # For each slice that reads its window from files, the reader that has opened them.
+    windowed_reads: Mapping[Node, Node]
 
 
 def needed_nodes(roots: Iterable[Node]) -> list[Node]:
@@ -138,7 +141,8 @@ def make_plan(
     for edge, stage in last_use.items():
         if edge not in outputs:
             stage.releases.append(edge)
-    return Plan(stages, operators, outputs, pruned)
+    windowed_reads = dict(defer_reads(operators, uses)) if fuse else {}
+    return Plan(stages, operators, outputs, pruned, windowed_reads)
 
 
 def _place(stages: Sequence[Stage], outputs: Sequence[Edge]) -> None:

@@ -9,8 +9,10 @@ from headrace import _native
 from headrace._batch import Batch, Origins, Workspace
 from headrace._graph.nodes import Node
 from headrace._graph.operator import Fusable, Operator, Pointwise, Step
+from headrace._operators.unread_arrays import ReadingView, UnreadArrays
 from headrace._plan.planner import Edge, Plan, Stage, edge_of
 from headrace._primitives.expression import Expression
+from headrace._primitives.view import View
 from headrace._runtime.frames import Frames, per_frame_arguments
 from headrace._runtime.turns import Turns
 from headrace.errors import ArgumentError, DeviceError, Error
@@ -133,13 +135,18 @@ class _StageRun:
             raise error from None
 
     def _lower(self) -> Sequence[Batch]:
-        workspace, view = self._workspace, None
+        workspace = self._workspace
+        view: View | None = None
         for operator, variables in self._nodes():
             assert isinstance(operator, Fusable)
             operator = operator.bind(variables, self._step.size)
             inputs = self._inputs(0 if view is None else 1)
-            if view is None:
-                view = operator.open(workspace, inputs.pop(0))
+            if view is None and isinstance(source := inputs.pop(0), UnreadArrays):
+                view = ReadingView(workspace, source)
+            elif view is None:
+                view = operator.open(workspace, source)
+            elif isinstance(view, ReadingView):
+                view = View(workspace, view.compute())
             further = operator.lower(view, self._step, *inputs) or ()
         assert view is not None
         self._node = self._stage.nodes[0]  # what fails from here on is the source's data
