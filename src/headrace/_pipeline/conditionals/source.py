@@ -82,7 +82,7 @@ def _functions_in(text: str) -> list[Source]:
 
 def _is_source_of(tree: Function, code: CodeType) -> bool:
     if isinstance(tree, ast.FunctionDef):
-        first_line = min(node.lineno for node in (tree, *tree.decorator_list))
+        first_line = (tree.decorator_list[0] if tree.decorator_list else tree).lineno
         return (tree.name, first_line) == (code.co_name, code.co_firstlineno)
     if (code.co_name, code.co_firstlineno) != ("<lambda>", tree.lineno):
         return False

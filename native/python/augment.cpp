@@ -1,0 +1,50 @@
+#include "../augment.h"
+
+#include "bindings.h"
+#include "kernels/random.cuh"
+
+namespace headrace {
+namespace {
+
+void py_augment(Lane& lane, bool on_gpu, u64 source, u64 target, nb::handle py_shapes,
+                nb::handle py_recipes, nb::handle py_chosen, nb::handle py_sizes, i32 filter,
+                i32 fill) {
+  const ShapesArgument shapes(py_shapes);
+  const Records<const float> recipes(py_recipes), sizes(py_sizes, shapes.samples);
+  const Records<const i32> chosen(py_chosen, shapes.samples);
+  for (size_t i = 0; i < shapes.samples; ++i) {
+    if (size_t(chosen[i]) >= recipes.rows()) throw BadSample(i, "There is no such augmentation.");
+  }
+  const AugmentRound round{reinterpret_cast<const AugmentRecipe*>(recipes.data()), chosen.data(),
+                           sizes.data(), filter, fill};
+  const UnlockedIf unlocked(on_gpu || shapes.total_elements() > Lane::kLightWork);
+  augment(lane, on_gpu, reinterpret_cast<const u8*>(source), reinterpret_cast<u8*>(target), shapes,
+          round);
+}
+
+// See DrawAugmentations. `drawn` is [round, sample].
+void py_draw_augmentations(u64 key, nb::handle py_positions, nb::handle py_settings,
+                           nb::handle py_chances, bool keeps_row, nb::handle py_drawn) {
+  const Records<const i64> positions(py_positions);
+  const Records<const i32> settings(py_settings);
+  const Records<const float> chances(py_chances, settings.rows());
+  const Records<i32> drawn(py_drawn, settings.columns());
+  const size_t rounds = settings.columns(), samples = positions.size();
+  for (size_t i = 0; i < samples; ++i) {
+    for (size_t round = 0, row = 0; round < rounds; ++round) {
+      const RandomBits bits = philox(key, positions[i], round);
+      if (!round || !keeps_row) row = u64(bits.word[0]) * settings.rows() >> 32;
+      const size_t cell = row * rounds + round;
+      const bool applies = bits.word[1] * 0x1p-32 < chances[cell];
+      drawn[round * samples + i] = applies ? 2 * settings[cell] + (bits.word[2] & 1) : 0;
+    }
+  }
+}
+
+const Binding binding([](nb::module_& module) {
+  module.def("augment", py_augment);
+  module.def("draw_augmentations", py_draw_augmentations);
+});
+
+}  // namespace
+}  // namespace headrace
