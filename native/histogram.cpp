@@ -45,7 +45,9 @@ void count_band(const HistogramParams& params, const HistogramImage& image, i64 
     sums[i] = counts[0][i] + counts[1][i] + counts[2][i] + counts[3][i];
 }
 
-void blend_rows(const HistogramParams params, const HistogramImage image, i64 begin, i64 end) {
+void map_rows(const HistogramParams params, const HistogramImage image, i64 begin, i64 end) {
+  if (!params.is_adaptive)
+    return map_pixels(params, image, begin * image.width, end * image.width, 1);
   std::vector<TilePair> columns;
   for (i64 x = 0; x < image.width; ++x) columns.emplace_back(x, image.tile_width, params.tiles_x);
   vectorized([&] {
@@ -78,24 +80,21 @@ void level_histograms(Lane& lane, bool on_gpu, const u8* pixels, const Shapes& s
     GpuCall call(lane);
     params.images = call.describe(images);
     params.counts = call.device().take<u32>(bands * kLevels + 1);
-    params.tables =
-        params.is_adaptive ? call.device().take<u8>(tables * kLevels + 1) : params.output;
+    params.tables = call.device().take<u8>(tables * kLevels + 1);
     const auto launch = [&](const char* kernel, auto tiles_of) {
       const u32 tiles = call.tile(params.tiles, count, tiles_of);
       call.launch("histogram", kernel, tiles, kLevels, params);
     };
     launch("histogram_count", bands_of);
     launch("histogram_tables", tables_of);
-    if (params.is_adaptive) {
-      launch("histogram_blend",
-             [&](size_t i) { return ceil_div(rows_of(i) * images[i].width, kBlendTile); });
-    }
+    launch("histogram_map",
+           [&](size_t i) { return ceil_div(rows_of(i) * images[i].width, kMappingTile); });
     return call.finish();
   }
   const std::unique_ptr<u32[]> counts(new u32[bands * kLevels]);
-  std::vector<u8> own_tables(params.is_adaptive ? tables * kLevels : 0);
+  std::vector<u8> own_tables(tables * kLevels);
   params.counts = counts.get();
-  params.tables = params.is_adaptive ? own_tables.data() : params.output;
+  params.tables = own_tables.data();
   for_each_piece(
       lane, count, bands_of, 8,
       [&](size_t i, i64 begin, i64 end) {
@@ -111,10 +110,9 @@ void level_histograms(Lane& lane, bool on_gpu, const u8* pixels, const Shapes& s
         }
       },
       kLevels);
-  if (!params.is_adaptive) return;
   for_each_piece(
-      lane, count, rows_of, 128,
-      [&](size_t i, i64 begin, i64 end) { blend_rows(params, images[i], begin, end); }, kLevels);
+      lane, count, rows_of, 64,
+      [&](size_t i, i64 begin, i64 end) { map_rows(params, images[i], begin, end); }, kLevels);
 }
 
 }  // namespace headrace

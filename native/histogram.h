@@ -7,8 +7,7 @@
 
 namespace headrace {
 
-// `shapes` are HW, HWC or, if `is_planar`, CHW. Fills `params.output` with the levelled images if
-// `params.is_adaptive`, and otherwise with a table for each channel.
+// `shapes` are HW, HWC or, if `is_planar`, CHW. Fills `params.output` with the levelled images.
 void level_histograms(Lane& lane, bool on_gpu, const u8* pixels, const Shapes& shapes,
                       bool is_planar, HistogramParams params);
 

@@ -11,7 +11,7 @@ from headrace._graph.arguments import Option, Required, require
 from headrace._graph.operator import Operator, Pointwise, Setup, Step, operator
 from headrace._operators.regions import expect_layout
 from headrace._primitives.expression import Expression, converted
-from headrace._primitives.histogram import LEVELS, level_by_tiles, levelling_tables
+from headrace._primitives.histogram import LEVELS, Tiling, equalize
 from headrace._primitives.lab import from_lab, to_lab
 from headrace.errors import ArgumentError, ArgumentTypeError
 
@@ -20,14 +20,14 @@ from headrace.errors import ArgumentError, ArgumentTypeError
 class LookupTable(Pointwise):
     """Replaces each integer by the value that goes with it."""
 
-    keys = Option(
+    keys: Option[list[int]] = Option(
         values.list_of(values.bounded(0, 65535)),
         [],
         "From 0 to 65535. Of equal ones, the last counts.",
     )
     default_value = Option(values.real, 0.0, "For an integer that is not among `keys`.")
     dtype = Option(values.data_type(), DALIDataType.FLOAT, "The output's type.")
-    values = Option(values.list_of(values.real), [], "One for each of `keys`.")
+    values: Option[list[float]] = Option(values.list_of(values.real), [], "One for each of `keys`.")
 
     _table: Array
 
@@ -70,12 +70,7 @@ class Equalize(Operator):
     by_frame = True
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        images = _expect_levels(inputs[0], "HW", "HWC", "CHW")
-        indices = Expression.of(workspace, images)
-        if images.ndim == 3 and indices.shapes[:, axis := images.layout.index("C")].max() > 1:
-            first = indices.coordinate(axis).apply("multiply", indices.number(LEVELS, np.int32))
-            indices = indices.promote(DALIDataType.INT32).apply("add", first)
-        return [indices.lookup(levelling_tables(workspace, images)).compute()]
+        return [equalize(workspace, _expect_levels(inputs[0], "HW", "HWC", "CHW"))]
 
 
 @operator("clahe")
@@ -102,14 +97,11 @@ class Clahe(Operator):
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         images = _expect_levels(inputs[0], "HW", "HWC")
-
-        def level(batch: Batch) -> Batch:
-            tiles = self.tiles_y, self.tiles_x
-            return level_by_tiles(workspace, batch, tiles, self.bins, self.clip_limit)
-
+        tiling = Tiling(self.tiles_y, self.tiles_x, self.bins, self.clip_limit)
         if not self.luma_only or images.ndim == 2 or (images.shapes[:, 2] == 1).all():
-            return [level(images)]
+            return [equalize(workspace, images, tiling)]
         what = "3 for all samples or 1 for all, unless luma_only=False"
         require(images.shapes[:, 2] == 3, "input.shape[2]", images.shapes[:, 2], what)
         lightness, lab = to_lab(Expression.of(workspace, images))
-        return [from_lab(Expression.of(workspace, level(lightness.compute())), lab).compute()]
+        levelled = equalize(workspace, lightness.compute(), tiling)
+        return [from_lab(Expression.of(workspace, levelled), lab).compute()]

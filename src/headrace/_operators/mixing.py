@@ -156,8 +156,8 @@ class CutMix(_Mixing):
         _, (first, rank) = expect_spatial(images, (2, 3))
         shape, size = images.shapes[0], step.size
         # Each sample has two regions: itself, and its partner's box.
-        anchors = np.zeros((size, 2, images.ndim), np.int64)
-        extents = anchors + shape
+        anchors: Array = np.zeros((size, 2, images.ndim), np.int64)
+        extents: Array = anchors + shape
         sides, covered = (1 - shares.astype(float)) ** (1 / rank), np.ones(size)
         for axis in range(first, first + rank):
             limit = np.full(size, shape[axis])

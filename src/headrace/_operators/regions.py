@@ -66,7 +66,9 @@ class Erase(OnAxes):
 
     anchor = PerSampleTensor(float, [], "Where the boxes start. Fractions are dropped.")
     shape = PerSampleTensor(float, [], "Their extents.")
-    axis_names = Argument(values.text, "HW", "The axes, by their letters. It wins over `axes`.")
+    axis_names: Argument[str | None] = Argument(
+        values.text, "HW", "The axes, by their letters. It wins over `axes`."
+    )
     fill_value = PerSampleList(float, [0.0], "One number, or one for each channel.")
     centered_anchor = Option(values.boolean, False, "Whether an anchor is its box's centre.")
     normalized_anchor = Option(values.boolean, False, "Whether anchors are shares of the extents.")

@@ -34,7 +34,7 @@ def _tables() -> list[Array]:
     encoded = np.where(back <= 0.0031308, back * 12.92, 1.055 * back ** (1 / 2.4) - 0.055)
     return [
         np.rint(light * _STEPS_THERE).astype(np.float32),
-        (np.rint(root * 2**15) / 2**15).astype(np.float32),
+        np.rint(root.astype(np.float32) * 2**15) / 2**15,
         np.rint(encoded * 255).astype(np.uint8),
     ]
 

@@ -34,11 +34,13 @@ HR_KERNEL(histogram_tables, kLevels, HistogramParams) {
   if (threadIdx.x == 0) make_table(params, image, table, counts);
 }
 
-HR_KERNEL(histogram_blend, kLevels, HistogramParams) {
+HR_KERNEL(histogram_map, kLevels, HistogramParams) {
   u32 tile = blockIdx.x;
   const HistogramImage image = params.images[params.tiles.locate(tile)];
-  const i64 end = lesser((tile + 1) * kBlendTile, image.height * image.width);
-  for (i64 pixel = tile * kBlendTile + threadIdx.x; pixel < end; pixel += kLevels) {
+  const i64 end = lesser((tile + 1) * kMappingTile, image.height * image.width);
+  const i64 begin = tile * kMappingTile + threadIdx.x;
+  if (!params.is_adaptive) return map_pixels(params, image, begin, end, kLevels);
+  for (i64 pixel = begin; pixel < end; pixel += kLevels) {
     const i64 y = pixel / image.width;
     blend_pixel(params, image, pixel, {y, image.tile_height, params.tiles_y},
                 {pixel - y * image.width, image.tile_width, params.tiles_x});

@@ -12,7 +12,7 @@ namespace headrace {
 constexpr u32 kLevels = 256;
 // A tile is counted in bands of about this many pixels.
 constexpr i64 kBandPixels = 1 << 15;
-constexpr i64 kBlendTile = 8 * kLevels;
+constexpr i64 kMappingTile = 8 * kLevels;
 
 // Its tables are [tile row, tile column, channel, level], and each has `bands` rows of counts.
 struct HistogramImage {
@@ -29,7 +29,7 @@ struct HistogramParams {
   u32* counts;
   u8 *tables, *output;
   i32 tiles_y, tiles_x;
-  // If so, tables have limited contrast and are blended into `output`, for which channels are last.
+  // If so, tables have limited contrast and are blended, for which channels must be last.
   bool is_adaptive;
   i32 bin_shift;
   float clip_limit;
@@ -110,6 +110,18 @@ HR_INLINE void make_table(const HistogramParams& params, const HistogramImage& i
   const i64 pixels = image.tile_height * image.tile_width;
   params.is_adaptive ? level_with_limit(params, counts, pixels, table)
                      : level_globally(counts, pixels, table);
+}
+
+// Looks up every `step`-th pixel in the image's own tables.
+HR_INLINE void map_pixels(const HistogramParams& params, const HistogramImage& image, i64 begin,
+                          i64 end, i64 step) {
+  const i64 stride = image.pixel_stride;
+  for (i64 channel = 0; channel < image.channels; ++channel) {
+    const u8* __restrict table = params.tables + (image.first_table + channel) * kLevels;
+    const u8* __restrict input = image.pixels + channel * image.channel_stride;
+    u8* __restrict output = params.output + image.first_element + channel * image.channel_stride;
+    for (i64 i = begin * stride; i < end * stride; i += step * stride) output[i] = table[input[i]];
+  }
 }
 
 // The two tiles whose centres a pixel lies between, on one axis.

@@ -88,10 +88,12 @@ HR_INLINE void with_folder(const ReduceParams& params, Body body) {
   // clang-format on
 }
 
+HR_CALLED i64 long_quotient(i64 a, i64 b) { return a / b; }
+
 // Takes the lowest digit, in the base `extent`, off an index.
 HR_INLINE i64 take_digit(i64& index, i64 extent) {
   const i64 whole = index;
-  index = whole < extent ? 0 : extent == 1 ? whole : whole / extent;
+  index = whole < extent ? 0 : extent == 1 ? whole : long_quotient(whole, extent);
   return whole - index * extent;
 }
 
@@ -145,6 +147,9 @@ HR_INLINE void each_element(const ReduceSample& sample, i64 rows, i64 output, Bo
       stride *= sample.kept[group];
       place += take_digit(rest, sample.reduced[group]) * stride;
     }
+#ifdef __CUDACC__
+#pragma unroll 2
+#endif
     for (i64 row = 0; row < rows; ++row) body(place + row * inner);
   }
 }
