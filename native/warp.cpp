@@ -48,17 +48,22 @@ class BytePixels {
 
   HR_AVX2 __m256i linear(__m256 at_x, __m256 at_y) const {
     const Cell x = cell(at_x - 0.5f), y = cell(at_y - 0.5f);
-    const __m256i one = _mm256_set1_epi32(1);
-    const Tap left = column(x.index), right = column(_mm256_add_epi32(x.index, one));
-    const Tap top = row(y.index), bottom = row(_mm256_add_epi32(y.index, one));
-    const __m256i corners[4] = {read(left, top), read(right, top), read(left, bottom),
-                                read(right, bottom)};
+    __m256i corners[4];
+    if (!read_inside(x.index, y.index, corners)) {
+      const __m256i one = _mm256_set1_epi32(1);
+      const Tap left = column(x.index), right = column(_mm256_add_epi32(x.index, one));
+      const Tap top = row(y.index), bottom = row(_mm256_add_epi32(y.index, one));
+      const __m256i any_read = (left.is_read | right.is_read) & (top.is_read | bottom.is_read);
+      if (_mm256_testz_si256(any_read, any_read)) return fill_;
+      corners[0] = read(left, top), corners[1] = read(right, top);
+      corners[2] = read(left, bottom), corners[3] = read(right, bottom);
+    }
     __m256i pixels = _mm256_setzero_si256();
     for (i32 c = 0; c < Channels; ++c) {
+      const __m256i pick =
+          _mm256_setr_epi32(0, 4, 8, 12, 0, 4, 8, 12) | _mm256_set1_epi32(0x80808000 + c);
       __m256 v[4];
-      for (i32 i = 0; i < 4; ++i) {
-        v[i] = _mm256_cvtepi32_ps(_mm256_srli_epi32(corners[i], 8 * c) & _mm256_set1_epi32(255));
-      }
+      for (i32 i = 0; i < 4; ++i) v[i] = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(corners[i], pick));
       const __m256 upper = v[0] + (v[1] - v[0]) * x.fraction;
       const __m256 lower = v[2] + (v[3] - v[2]) * x.fraction;
       // A blend of bytes needs no clamp. The addend is convert()'s.
@@ -106,6 +111,46 @@ class BytePixels {
   HR_AVX2 Tap column(__m256i x) const { return tap(x, source_.width, Channels); }
   HR_AVX2 Tap row(__m256i y) const { return tap(y, source_.height, source_.width * Channels); }
 
+  // Away from the edges, one load gets a pixel and its right neighbour.
+  HR_AVX2 bool read_inside(__m256i x, __m256i y, __m256i (&corners)[4]) const {
+    const i32 stride = source_.width * Channels;
+    // The last columns are left out, since their eight bytes may pass the row's end.
+    const __m256i spare_x =
+        _mm256_sub_epi32(_mm256_set1_epi32(source_.width - ceil_div(8, Channels)), x);
+    const __m256i spare_y = _mm256_sub_epi32(_mm256_set1_epi32(source_.height - 2), y);
+    if (_mm256_movemask_ps(_mm256_castsi256_ps(x | y | spare_x | spare_y))) return false;
+    alignas(32) u32 at[8];
+    *reinterpret_cast<__m256i*>(at) =
+        _mm256_add_epi32(_mm256_mullo_epi32(y, _mm256_set1_epi32(stride)),
+                         _mm256_mullo_epi32(x, _mm256_set1_epi32(Channels)));
+    for (i32 i = 0; i < 2; ++i) {
+      const __m256i a = pairs(source_.data + i * stride, at),
+                    b = pairs(source_.data + i * stride, at + 2);
+      corners[2 * i] = low_words(a, b);
+      corners[2 * i + 1] =
+          low_words(_mm256_srli_epi64(a, 8 * Channels), _mm256_srli_epi64(b, 8 * Channels));
+    }
+    return true;
+  }
+
+  // Broadcasts and blends leave the shuffle unit free.
+  static HR_AVX2 __m256i pairs(const u8* data, const u32* at) {
+    const __m256i low = _mm256_blend_epi32(pair(data + at[0]), pair(data + at[1]), 0x0C);
+    const __m256i high = _mm256_blend_epi32(pair(data + at[4]), pair(data + at[5]), 0xC0);
+    return _mm256_blend_epi32(low, high, 0xF0);
+  }
+
+  static HR_AVX2 __m256i pair(const u8* data) {
+    i64 bytes;
+    std::memcpy(&bytes, data, 8);
+    return _mm256_set1_epi64x(bytes);
+  }
+
+  static HR_AVX2 __m256i low_words(__m256i a, __m256i b) {
+    return _mm256_castps_si256(
+        _mm256_shuffle_ps(_mm256_castsi256_ps(a), _mm256_castsi256_ps(b), 0x88));
+  }
+
   // A word that would reach past the end starts earlier, and is shifted.
   HR_AVX2 __m256i read(const Tap& x, const Tap& y) const {
     const __m256i offset = _mm256_add_epi32(x.offset, y.offset), is_read = x.is_read & y.is_read;
@@ -133,11 +178,21 @@ __attribute__((target("avx2"))) void read_bytes(const WarpSource<u8>& source, bo
 
 #endif
 
+// With the number of channels known, their loop is unrolled.
+template <i32 Channels>
+void blend_floats(WarpSource<float> source, const Points& points, i32 count,
+                  float* __restrict target) {
+  source.channels = Channels;
+  for (i32 i = 0; i < count; ++i) {
+    source.linear({points.x[i], points.y[i], 0},
+                  [&](i32 c, float value) { target[i * Channels + c] = value; });
+  }
+}
+
 // Tells whether there is a fast way, and takes it.
 template <class T>
-bool read_fast([[maybe_unused]] const WarpSource<T>& source,
-               [[maybe_unused]] const WarpRecipe& recipe, [[maybe_unused]] const Points& points,
-               [[maybe_unused]] i32 count, [[maybe_unused]] u64 target) {
+bool read_fast(const WarpSource<T>& source, const WarpRecipe& recipe, const Points& points,
+               i32 count, u64 target) {
 #if defined(__x86_64__)
   if constexpr (kSame<T, u8>) {
     const i64 bytes = i64(source.height) * source.width * source.channels;
@@ -152,6 +207,14 @@ bool read_fast([[maybe_unused]] const WarpSource<T>& source,
     }
   }
 #endif
+  if constexpr (kSame<T, float>) {
+    if (!recipe.gives_bytes && recipe.mapping != kWarpVolume && recipe.filter == kWarpLinear &&
+        (source.channels == 1 || source.channels == 3)) {
+      (source.channels == 1 ? blend_floats<1> : blend_floats<3>)(source, points, count,
+                                                                 reinterpret_cast<float*>(target));
+      return true;
+    }
+  }
   return false;
 }
 

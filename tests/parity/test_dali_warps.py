@@ -135,3 +135,47 @@ def test_transforms(dali, rank, reverse):
     factors = factors.reshape(4, 3, 2) if rank == 3 else factors
     matrices = [near_identity(rank, rank + 1), near_identity(rank, rank + 1)[::-1]]
     compare(dali, graph, *matrices, vectors, ANGLES, factors, tolerance=1e-5)
+
+
+def points(dimension, dtype="f4"):
+    return [rng().uniform(0, 99, (count, dimension)).astype(dtype) for count in (5, 0, 1, 700)]
+
+
+@pytest.mark.parametrize(
+    ("dimension", "dtype"), [(1, "f4"), (2, "i2"), (3, "u1"), (3, "f4"), (5, "f4")]
+)
+def test_coord_transform(dali, dimension, dtype):
+    def graph(lib, x, both, narrowing):
+        transform = lib.fn.coord_transform
+        own_type = getattr(lib.types, {"u1": "UINT8", "i2": "INT16", "f4": "FLOAT"}[dtype])
+        return [
+            transform(x),
+            transform(x, MT=both),
+            transform(x, M=narrowing, T=[1.0, -2.0]),
+            transform(x, M=2.0, T=1.0, dtype=own_type),
+            transform(x, M=[0.25] * dimension),
+            transform(x, MT=3.0),
+        ]
+
+    matrices = near_identity(dimension, dimension + 1), near_identity(2, dimension)
+    compare(dali, graph, points(dimension, dtype), *matrices, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("layout", ["x", "xy", "yx", "xyz", "zxy"])
+def test_coord_flip(dali, layout):
+    def graph(lib, x, flags, centers):
+        flip = lib.fn.coord_flip
+        return [
+            flip(x),
+            flip(
+                x,
+                layout=layout,
+                flip_x=flags,
+                flip_y=1,
+                flip_z=flags,
+                center_x=centers,
+                center_z=3.0,
+            ),
+        ]
+
+    compare(dali, graph, points(len(layout)), np.int32([1, 0, 0, 1]), ANGLES)

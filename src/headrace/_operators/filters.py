@@ -4,11 +4,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from headrace._batch import Batch, Workspace
+from headrace import _native
+from headrace._batch import Array, Batch, Workspace
 from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Maybe, Option, PerSampleList, require
-from headrace._graph.operator import Operator, Step, operator
+from headrace._graph.operator import Operator, Step, constant_unless, operator
 from headrace._operators.grids import (
     BORDERS,
     anchors_in,
@@ -17,14 +18,22 @@ from headrace._operators.grids import (
     spatial_axes_of,
 )
 from headrace._operators.layouts import refuse_encoded
-from headrace._primitives.convolve import Reduction, correlate, rank_filter
+from headrace._primitives.convolve import Reduction, convolve_separably, correlate, rank_filter
 from headrace._primitives.grid import Border
 from headrace.errors import ArgumentError, ArgumentTypeError
 
+_MOST_GAUSSIAN_WINDOW = 65_535
+_MOST_LAPLACIAN_WINDOW = 23
 _MOST_MEDIAN_WINDOW = 255
 _MOST_MASK = 4095
 # From this area on, a pass over rows and one over columns are faster than one over boxes.
 _SEPARATED_AREA = 25
+
+
+def _odd_sizes(name: str, rows: Array, rank: int, least: int, most: int) -> Array:
+    is_valid = (rows % 2 == 1) & (rows >= least) & (rows <= most)
+    require(is_valid, name, rows, f"odd, from {least} to {most}")
+    return for_each_axis(name, rows, rank)
 
 
 class _Convolution(Operator):
@@ -90,6 +99,84 @@ class Filter(_Convolution):
         ]
 
 
+@operator("gaussian_blur")
+class GaussianBlur(_Convolution):
+    """Blurs along all axes but frames and channels. The border reflects, without the edge itself.
+
+    Each argument has one value, or one for each of those axes. A 0 follows from the other argument.
+    """
+
+    sigma = PerSampleList(
+        float, [0.0], "The standard deviation. For 0, ``0.3 * radius + 0.5``.", per_frame=True
+    )
+    window_size = PerSampleList(
+        int, [0], "An odd diameter. For 0, ``2 * ceil(3 * sigma) + 1``.", per_frame=True
+    )
+
+    def check(self) -> None:
+        if not self.given("sigma", "window_size"):
+            raise ArgumentError("`sigma` or `window_size` must be given.")
+
+    @constant_unless("window_size")
+    def _sizes(self, rank: int) -> Array:
+        sizes = self.window_size
+        is_valid = (sizes == 0) | (
+            (sizes % 2 == 1) & (sizes > 0) & (sizes <= _MOST_GAUSSIAN_WINDOW)
+        )
+        require(is_valid, "window_size", sizes, f"0, or odd and up to {_MOST_GAUSSIAN_WINDOW}")
+        return for_each_axis("window_size", sizes, rank)
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> list[Batch]:
+        (data,) = inputs
+        dtype, axes = self.output_type(data), spatial_axes_of(data)
+        sigmas, sizes = for_each_axis("sigma", self.sigma, axes.rank), self._sizes(axes.rank)
+        return [
+            convolve_separably(workspace, data, axes, dtype, _native.gaussian_blur, sigmas, sizes)
+        ]
+
+
+@operator("laplacian")
+class Laplacian(_Convolution):
+    """Adds up the second derivatives along all axes but frames and channels.
+
+    Each is smoothed along the other axes, with binomial windows. The border reflects, without the
+    edge itself. A list has one value, or one for each axis.
+    """
+
+    window_size = PerSampleList(
+        int, [3], "The derivatives' sizes: odd, from 3 to 23.", per_frame=True
+    )
+    smoothing_size = PerSampleList(
+        int,
+        None,
+        "The smoothing's sizes: odd, from 1 to 23. Without it, the size of the derivative.",
+        per_frame=True,
+    )
+    scale = PerSampleList(float, [1.0], "The derivatives' factors.", per_frame=True)
+    normalized_kernel = Option(values.boolean, False, "Whether the factors undo the windows' gain.")
+
+    def check(self) -> None:
+        if self.normalized_kernel and self.given("scale"):
+            raise ArgumentError("`scale` and `normalized_kernel` cannot be given together.")
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> list[Batch]:
+        (data,) = inputs
+        dtype, axes = self.output_type(data), spatial_axes_of(data)
+        sizes = _odd_sizes("window_size", self.window_size, axes.rank, 3, _MOST_LAPLACIAN_WINDOW)
+        smoothing = np.empty((len(data), 0), np.int64)
+        if self.smoothing_size is not None and self.smoothing_size.size:
+            smoothing = _odd_sizes(
+                "smoothing_size", self.smoothing_size, axes.rank, 1, _MOST_LAPLACIAN_WINDOW
+            )
+        settings = (
+            sizes,
+            smoothing,
+            for_each_axis("scale", self.scale, axes.rank),
+            self.normalized_kernel,
+        )
+        return [convolve_separably(workspace, data, axes, dtype, _native.laplacian, *settings)]
+
+
 @operator("experimental.median_blur")
 class MedianBlur(Operator):
     """Gives the median of the window around each element of an image. The edge repeats."""
@@ -98,10 +185,7 @@ class MedianBlur(Operator):
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> list[Batch]:
         images, axes = expect_spatial(inputs[0])
-        sizes = for_each_axis("window_size", self.window_size, 2)
-        is_valid = (sizes % 2 == 1) & (sizes > 0) & (sizes <= _MOST_MEDIAN_WINDOW)
-        require(is_valid, "window_size", sizes, f"odd, from 1 to {_MOST_MEDIAN_WINDOW}")
-        sizes = sizes[:, ::-1]
+        sizes = _odd_sizes("window_size", self.window_size, 2, 1, _MOST_MEDIAN_WINDOW)[:, ::-1]
         return [
             rank_filter(workspace, images, axes, Reduction.MEDIAN, sizes, sizes // 2, Border.CLAMP)
         ]

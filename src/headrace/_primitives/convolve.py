@@ -4,6 +4,7 @@ Sizes and anchors are int64 [sample, spatial axis]. An anchor is the tap that li
 """
 
 import enum
+from collections.abc import Callable
 
 import numpy as np
 
@@ -53,6 +54,22 @@ def correlate(
         weights.address,
         0 if fills is None else fills.address,
     )
+    return cast(workspace, target, dtype)
+
+
+def convolve_separably(
+    workspace: Workspace,
+    data: Batch,
+    axes: SpatialAxes,
+    dtype: DALIDataType,
+    native: Callable[..., None],
+    *settings: Array | bool,
+) -> Batch:
+    """`native` is the extension's function that makes its windows from the settings."""
+    read, written = kernel_types(data.dtype, dtype)
+    source = cast(workspace, data, read)
+    target = workspace.allocate(data.shapes, written, data.layout, data.origins)
+    native(workspace.lane, workspace.on_gpu, described(source), described(target), axes, *settings)
     return cast(workspace, target, dtype)
 
 

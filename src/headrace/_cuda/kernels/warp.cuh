@@ -85,8 +85,12 @@ struct WarpSource {
     i64 corners[4];
   };
 
+  HR_INLINE bool holds_square(i32 x, i32 y) const {
+    return x >= 0 && y >= 0 && x < width - 1 && y < height - 1;
+  }
+
   HR_INLINE Square square(i32 x, i32 y, i32 z) const {
-    if (z >= 0 && x >= 0 && y >= 0 && x < width - 1 && y < height - 1) {
+    if (z >= 0 && holds_square(x, y)) {
       const i64 row = width * channels, first = (i64(z) * height + y) * row + x * channels;
       return {{first, first + channels, first + row, first + row + channels}};
     }
@@ -108,6 +112,15 @@ struct WarpSource {
   template <class Emit>
   HR_INLINE void linear(WarpPoint point, Emit emit) const {
     const WarpCell x(point.x - 0.5f), y(point.y - 0.5f);
+    if (holds_square(x.index, y.index)) {
+      const T* upper = data + i64(y.index) * (width * channels) + x.index * channels;
+      const T* lower = upper + width * channels;
+      for (i32 c = 0; c < channels; ++c) {
+        emit(c, blend(blend<Sum>(upper[c], upper[channels + c], x.fraction),
+                      blend<Sum>(lower[c], lower[channels + c], x.fraction), y.fraction));
+      }
+      return;
+    }
     const Square pixels = square(x.index, y.index, 0);
     for (i32 c = 0; c < channels; ++c) emit(c, bilinear(pixels, c, x.fraction, y.fraction));
   }
