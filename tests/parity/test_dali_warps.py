@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
-from helpers import picture
+from helpers import assert_same, picture, run
 from test_dali_arithmetic import compare
+
+import headrace
 
 pytestmark = pytest.mark.parity
 
@@ -107,6 +109,35 @@ def test_warp_perspective(dali, border, dtype):
         rng().uniform(0.9, 1.1, (4, 3, 3))
     )
     compare(dali, graph, images(dtype), matrices, layout="HWC", tolerance=level(dtype))
+
+
+@pytest.mark.parametrize(
+    ("border", "padding"),
+    [
+        ("constant", "constant"),
+        ("replicate", "edge"),
+        ("reflect", "symmetric"),
+        ("reflect_101", "reflect"),
+        ("wrap", "wrap"),
+    ],
+)
+def test_cubic_warps(dali, border, padding):
+    # DALI is given padded images: far outside, its cubic reflections and wraps are not those of its
+    # linear warp, and it never returns from reflecting one pixel.
+    def warp(lib, data, shift):
+        matrix = np.float32([[1, 0, shift], [0, 1, shift], [0, 0, 1]]) @ np.float32(
+            [[1, 0.1, -4], [-0.2, 0.9, 3], [0.001, 0.002, 1]]
+        )
+        given = {"border_mode": border, "interp_type": lib.types.INTERP_CUBIC, "size": (20, 301)}
+        return run(
+            lambda x: lib.fn.experimental.warp_perspective(x, matrix=matrix, **given),
+            data,
+            library=lib,
+            layout="HWC",
+        )
+
+    padded = [np.pad(x, ((256, 256), (256, 256), (0, 0)), padding) for x in images()]
+    assert_same(warp(headrace, images(), 0), warp(dali, padded, 256), tolerance=1)
 
 
 @pytest.mark.parametrize("rank", [2, 3])
