@@ -11,10 +11,10 @@ import os
 import statistics
 import time
 
+from images import EPOCH
 from recipes import find_jpegs, make_pipeline
 
 PACKAGES = {"pytorch": "torch", "jax": "jax", "paddle": "paddle"}
-EPOCH = 100_000
 
 
 def rate(step, batch_size, seconds):

@@ -1,8 +1,32 @@
 """The pipelines that are measured. One definition serves both libraries."""
 
-import functools
 import importlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
+
+import detection
+import images
+import volumes
+
+
+class Recipe(NamedTuple):
+    graph: Callable
+    # Takes an empty folder and the JPEG files, and gives what the graph reads.
+    make_data: Callable = images.repeated
+    batch_size: int = 256
+    has_conditionals: bool = False
+    decodes: bool = True
+
+
+RECIPES = {
+    "train": Recipe(images.train),
+    "validation": Recipe(images.validation),
+    "randaugment": Recipe(images.randaugment, has_conditionals=True),
+    "two_views": Recipe(images.two_views, has_conditionals=True),
+    "ssd": Recipe(detection.ssd, detection.make_ssd_data, batch_size=128),
+    "unet3d": Recipe(volumes.unet3d, volumes.make_unet3d_data, batch_size=4, decodes=False),
+}
 
 
 def find_jpegs(folder):
@@ -12,32 +36,24 @@ def find_jpegs(folder):
     return files
 
 
-def make_pipeline(package, files, device, *, recipe="train", decoder=None, **pipeline_arguments):
-    """`package` is "headrace" or "nvidia.dali". `decoder` has extra arguments for the decoder.
-
-    `files` is a list of them, or a function that calls a reader with the arguments it is given.
-    """
-    library = importlib.import_module(package)
-    fn, types = library.fn, library.types
+def make_pipeline(package, data, device, *, recipe="train", decoder=None, **pipeline_arguments):
+    """`package` is "headrace" or "nvidia.dali". `decoder` has extra arguments for the decoder."""
+    library, chosen = importlib.import_module(package), RECIPES[recipe]
+    importlib.import_module(f"{package}.math")
     decoder = {"device": "mixed" if device == "gpu" else "cpu", **(decoder or {})}
-    normalize = {"dtype": types.FLOAT16, "mean": [124, 116, 104], "std": [58, 57, 57]}
-
-    @library.pipeline_def(device_id=0 if device == "gpu" else None, seed=1, **pipeline_arguments)
-    def graph():
-        read = files if callable(files) else functools.partial(fn.readers.file, files=files)
-        jpegs, labels = read(random_shuffle=True, name="Reader")
-        if recipe == "train":
-            x = fn.decoders.image_random_crop(jpegs, random_area=[0.08, 1.0], **decoder)
-            x = fn.resize(x, size=[224, 224])
-            return fn.crop_mirror_normalize(x, mirror=fn.random.coin_flip(), **normalize), labels
-        x = fn.resize(fn.decoders.image(jpegs, **decoder), resize_shorter=256)
-        return fn.crop_mirror_normalize(x, crop=[224, 224], **normalize), labels
-
-    return graph()
+    define = library.pipeline_def(
+        device_id=0 if device == "gpu" else None,
+        seed=1,
+        enable_conditionals=chosen.has_conditionals,
+        **pipeline_arguments,
+    )
+    return define(chosen.graph)(library, data, device, decoder)
 
 
-def make_iterator(package, files, device, **arguments):
+def make_iterator(package, data, device, **arguments):
     """The pipeline, and a PyTorch iterator over it."""
     plugin = importlib.import_module(f"{package}.plugin.pytorch")
-    pipeline = make_pipeline(package, files, device, **arguments)
-    return pipeline, plugin.DALIGenericIterator(pipeline, ["data", "label"], reader_name="Reader")
+    pipeline = make_pipeline(package, data, device, **arguments)
+    pipeline.build()
+    names = ["data", *(f"output {i}" for i in range(1, len(pipeline.output_dtype())))]
+    return pipeline, plugin.DALIGenericIterator(pipeline, names, reader_name="Reader")

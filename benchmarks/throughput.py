@@ -1,6 +1,6 @@
-"""Images a second through the PyTorch iterator, for Headrace and for DALI in the same run.
+"""Samples a second through the PyTorch iterator, for Headrace and for DALI in the same run.
 
-Headrace runs with its defaults. DALI's settings are swept, and its best one is measured in turn
+Headrace runs with its defaults. DALI's settings are searched, and its best one is measured in turn
 with Headrace. Every image is read and decoded anew each time it comes up.
 """
 
@@ -11,13 +11,12 @@ import itertools
 import json
 import os
 import statistics
+import tempfile
 import time
+from pathlib import Path
 
 import torch
-from recipes import find_jpegs, make_iterator
-
-# Long epochs, so that neither library is measured at starting one.
-EPOCH = 100_000
+from recipes import RECIPES, find_jpegs, make_iterator
 
 
 def measure(package, files, options, setting, seconds):
@@ -41,61 +40,42 @@ def measure(package, files, options, setting, seconds):
         elapsed = time.perf_counter() - start
         return images / elapsed, (time.process_time() - cpu_start) / elapsed
 
-    run_for(0.5)
+    run_for(min(seconds, 0.5))
     return run_for(seconds)
 
 
-def dali_settings(options):
-    if options.device == "cpu":
-        return [{"num_threads": options.threads, "prefetch_queue_depth": depth} for depth in (2, 4)]
-    # On the GPU, DALI may use every core if that makes it faster.
-    threads = sorted({options.threads, len(os.sched_getaffinity(0))})
-    return [
-        {"num_threads": count, "prefetch_queue_depth": depth, "decoder": {"hw_decoder_load": load}}
-        for count, depth, load in itertools.product(threads, (2, 4), (0.65, 0.8, 0.9, 1.0))
-    ]
+def best_dali_setting(options, trial):
+    """Tries each of one knob's values with the best of the others so far."""
+    knobs = {"prefetch_queue_depth": (2, 4), "num_threads": [options.threads]}
+    if options.device == "gpu":
+        # On the GPU, DALI may use every core if that makes it faster.
+        knobs["num_threads"] = sorted({options.threads, len(os.sched_getaffinity(0))})[::-1]
+        if RECIPES[options.recipe].decodes:
+            knobs = {
+                "decoder": [{"hw_decoder_load": load} for load in (0.8, 0.65, 0.9, 1.0)],
+                **knobs,
+            }
+    best, rates = {knob: choices[0] for knob, choices in knobs.items()}, {}
+    for knob, choices in knobs.items():
+        settings = [{**best, knob: choice} for choice in choices]
+        for setting in settings:
+            if repr(setting) not in rates:
+                rates[repr(setting)] = rate = trial(setting)
+                print(f"  DALI trial {rate:9,.0f} images/s  {setting}", flush=True)
+        best = max(settings, key=lambda setting: rates[repr(setting)])
+    return best
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", help="any folder with JPEG files in or below it")
-    parser.add_argument(
-        "--device", choices=["gpu", "cpu"], default="gpu" if torch.cuda.is_available() else "cpu"
-    )
-    parser.add_argument("--recipe", choices=["train", "validation"], default="train")
-    parser.add_argument("--batch-size", type=int, default=256)
-    parser.add_argument("--threads", type=int, default=8)
-    parser.add_argument("--seconds", type=float, default=3, help="the length of one measurement")
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--without-dali", action="store_true")
-    parser.add_argument("--json", help="also write the results to this file")
-    options = parser.parse_args()
-    if not options.without_dali and not (
-        importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")
-    ):
-        parser.error(
-            "DALI is missing: `pip install nvidia-dali-cuda130==2.4.0`, or pass --without-dali"
-        )
-
-    files = find_jpegs(options.folder)
-    machine = torch.cuda.get_device_name() if options.device == "gpu" else "the CPU"
-    print(
-        f"{options.recipe} recipe, {len(files):,} files, batch {options.batch_size}, on {machine}"
-    )
-    files *= -(-EPOCH // len(files))
-
+def compare(options, data):
     def run(package, setting, seconds):
         gc.collect()
-        return measure(package, files, options, setting, seconds)
+        return measure(package, data, options, setting, seconds)
 
     contenders = {"headrace": {"num_threads": options.threads}}
     if not options.without_dali:
-        trials = []
-        for setting in dali_settings(options):
-            trials.append((run("nvidia.dali", setting, options.seconds / 3)[0], setting))
-            print(f"  DALI trial {trials[-1][0]:9,.0f} images/s  {setting}", flush=True)
-        contenders["nvidia.dali"] = max(trials, key=lambda trial: trial[0])[1]
-
+        contenders["nvidia.dali"] = best_dali_setting(
+            options, lambda setting: run("nvidia.dali", setting, options.seconds / 2)[0]
+        )
     runs = {package: [] for package in contenders}
     for _, (package, setting) in itertools.product(range(options.repeats), contenders.items()):
         runs[package].append(run(package, setting, options.seconds))
@@ -116,7 +96,42 @@ def main():
         )
     if len(results) == 2:
         ours, theirs = (result["images_per_second"] for result in results.values())
-        print(f"Headrace is {ours / theirs:.2f}x DALI")
+        print(f"Headrace is {ours / theirs:.2f}x DALI", flush=True)
+    return results
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", help="any folder with JPEG files in or below it")
+    parser.add_argument(
+        "--device", choices=["gpu", "cpu"], default="gpu" if torch.cuda.is_available() else "cpu"
+    )
+    parser.add_argument(
+        "--recipe", dest="recipes", nargs="+", choices=list(RECIPES), default=["train"]
+    )
+    parser.add_argument("--batch-size", type=int, help="the default is the recipe's own")
+    parser.add_argument("--threads", type=int, default=8)
+    parser.add_argument("--seconds", type=float, default=3, help="the length of one measurement")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--without-dali", action="store_true")
+    parser.add_argument("--json", help="also write the results to this file")
+    options = parser.parse_args()
+    if not options.without_dali and not (
+        importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")
+    ):
+        parser.error(
+            "DALI is missing: `pip install nvidia-dali-cuda130==2.4.0`, or pass --without-dali"
+        )
+
+    files = find_jpegs(options.folder)
+    machine = torch.cuda.get_device_name() if options.device == "gpu" else "the CPU"
+    results = {}
+    for name in options.recipes:
+        batch_size = options.batch_size or RECIPES[name].batch_size
+        print(f"{name} recipe, {len(files):,} files, batch {batch_size}, on {machine}")
+        own = argparse.Namespace(**{**vars(options), "recipe": name, "batch_size": batch_size})
+        with tempfile.TemporaryDirectory() as folder:
+            results[name] = compare(own, RECIPES[name].make_data(Path(folder), files))
     if options.json:
         with open(options.json, "w") as file:
             json.dump({"machine": machine, **vars(options), "results": results}, file, indent=2)

@@ -2,6 +2,7 @@ import re
 import sys
 
 import numpy as np
+import pytest
 from helpers import ROOT, python, shell
 from PIL import Image
 
@@ -23,5 +24,21 @@ def test_the_readmes_program_runs(photos):
 def test_the_benchmarks_run(photos):
     small = ("--device=cpu", "--threads=2")
     quick = ("--batch-size=4", "--seconds=0.1", "--repeats=1", "--without-dali")
-    assert "images/s" in shell(sys.executable, "benchmarks/throughput.py", photos, *small, *quick)
+    recipes = ("--recipe", "train", "validation", "randaugment", "two_views", "ssd", "unet3d")
+    output = shell(sys.executable, "benchmarks/throughput.py", photos, *small, *quick, *recipes)
+    assert output.count("images/s") == 6
+    assert "TFRecord" in shell(sys.executable, "benchmarks/storage.py", photos, *small, *quick[:3])
     assert "dropped" in shell(sys.executable, "benchmarks/memory.py", photos, *small, "--epochs=2")
+
+
+@pytest.mark.parametrize("name", ["imagenet", "two_views"])
+def test_the_recipes_give_two_batches_of_images(photos, name):
+    output = shell(sys.executable, f"examples/{name}.py", photos)
+    assert output.count("dtype=FLOAT16, layout='CHW', num_samples=8, shape=[(3, 224, 224),") == 2
+
+
+def test_the_program_on_custom_operators_runs(photos):
+    page = (ROOT / "docs/custom-operators.md").read_text()
+    program = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    output = python(f"{program}\nprint(train({str(photos)!r}).run()[0])")
+    assert "dtype=UINT8, layout='HWC', num_samples=8" in output

@@ -3,7 +3,9 @@ import gc
 import pytest
 from helpers import build, decoder_device
 
-from headrace import _native, fn
+from headrace import _native, fn, pipeline_def
+from headrace._batch import Batch
+from headrace.auto_aug import rand_augment
 
 
 def held():
@@ -36,3 +38,28 @@ def test_memory_is_flat_and_returned(photos, device, ending):
     else:
         del pipe
     assert held() == before
+
+
+def test_no_batch_waits_for_the_garbage_collector(photos):
+    @pipeline_def(batch_size=4, enable_conditionals=True)
+    def graph():
+        x = fn.decoders.image(fn.readers.file(file_root=photos)[0])
+        x = rand_augment.rand_augment(fn.resize(x, size=32), n=1, m=9)
+        if fn.random.coin_flip():
+            x = fn.gaussian_blur(fn.rotate(x, angle=9, keep_size=True), sigma=1)[::-1]
+        return fn.normalize(fn.noise.gaussian(fn.hue(x, hue=9) * 0.5))
+
+    def count_batches():
+        return sum(type(thing) is Batch for thing in gc.get_objects())
+
+    pipe = graph()
+    gc.collect()
+    before = count_batches()
+    gc.disable()
+    try:
+        for _ in range(20):
+            pipe.run()
+        pipe.close()
+        assert count_batches() - before < 20
+    finally:
+        gc.enable()

@@ -30,7 +30,6 @@ RENAMED: Mapping[str, Mapping[str, str]] = {
 _WITHOUT_EFFECT = {
     "additional_decode_surfaces": ["readers.video", "readers.video_resize"],
     "affine": [*_DECODERS, "decoders.video", "experimental.inputs.video"],
-    "cache_objects": ["segmentation.random_object_bbox"],
     "image_type": [*_CROPS, *_RESIZES],
     "memory_stats": _DECODERS,
     "minibatch_size": _RESAMPLERS,

@@ -288,33 +288,27 @@ class Expression:
     def _settled(self) -> "Expression":
         return self.of(self.workspace, self.compute())
 
+    def _number(self, numbers: dict["Expression", int]) -> None:
+        """Adds each term after its arguments."""
+        for argument in self.arguments:
+            if argument not in numbers:
+                argument._number(numbers)
+        numbers[self] = len(numbers)
+
     def compute(self) -> Batch:
         workspace = self.workspace
         if self.op == "load" and self.source and isinstance(batch := self.source.owner, Batch):
             return workspace.bring(batch).with_layout(self.layout)
         numbers: dict[Expression, int] = {}
+        self._number(numbers)
         terms: list[tuple[int, ...]] = []
         sources: list[tuple[Any, ...]] = []
-
-        def add(each: Expression) -> int:
-            if each not in numbers:
-                arguments = [*map(add, each.arguments), -1, -1, -1][:3]
-                numbers[each] = len(terms)
-                terms.append(
-                    (
-                        _NUMBERS[each.op],
-                        each.dtype,
-                        *arguments,
-                        len(sources),
-                        each.channels,
-                        each.key,
-                    )
-                )
-                if each.source:
-                    sources.append(each.source[:-1])
-            return numbers[each]
-
-        add(self)
+        for each in numbers:
+            arguments = [*map(numbers.__getitem__, each.arguments), -1, -1, -1][:3]
+            op = _NUMBERS[each.op]
+            terms.append((op, each.dtype, *arguments, len(sources), each.channels, each.key))
+            if each.source:
+                sources.append(each.source[:-1])
         target = workspace.allocate(self.shapes, self.dtype, self.layout, self.origins)
         sources.append(_Source.of_batch(target)[:-1])
         # Going by pixels turns a value for each channel into plain numbers.

@@ -59,6 +59,9 @@ class Feed:
     def _copy(self, data: Any) -> Batch:
         workspace = self._workspace
         if isinstance(data, _TensorList):
+            if data._batch.gpu in (None, workspace.gpu):
+                self._check_size(len(data))
+                return workspace.clone(data._batch)
             data = list(data)
         if isinstance(data, list | tuple):
             self._check_size(len(data))

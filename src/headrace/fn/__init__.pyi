@@ -9,9 +9,182 @@ from headrace._surface import hints as _h
 from headrace.fn import decoders as decoders
 from headrace.fn import experimental as experimental
 from headrace.fn import io as io
+from headrace.fn import noise as noise
 from headrace.fn import random as random
 from headrace.fn import readers as readers
+from headrace.fn import reductions as reductions
+from headrace.fn import segmentation as segmentation
+from headrace.fn import transforms as transforms
 
+def batch_permutation(
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    allow_repetitions: bool | None = False,
+    no_fixed_points: bool | None = False,
+) -> _DataNode:
+    """Draws an index into the batch for each sample, as `permute_batch` takes them.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        allow_repetitions: Draws each index on its own.
+        no_fixed_points: Gives no sample its own index, unless it is alone in its batch.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint.
+    """
+
+@_t.overload
+def bb_flip(
+    boxes: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    ltrb: bool | None = False,
+    horizontal: int | _DataNode | None = 1,
+    vertical: int | _DataNode | None = 0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Mirrors boxes whose numbers are shares of the image.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        ltrb: Whether a box is (left, top, right, bottom), not (x, y, w, h).
+        horizontal: Whether left and right change places. May be a DataNode.
+        vertical: Whether top and bottom change places. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def bb_flip(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def bbox_paste(
+    boxes: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    ltrb: bool | None = False,
+    ratio: float | _DataNode,
+    paste_x: float | _DataNode | None = 0.5,
+    paste_y: float | _DataNode | None = 0.5,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Moves boxes, as shares of the image, to where fn.paste puts the image on a larger canvas.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        ltrb: Whether a box is (left, top, right, bottom), not (x, y, w, h).
+        ratio: The canvas's size over the image's. May be a DataNode.
+        paste_x: Where the image lies, from 0 (left) to 1 (right). May be a DataNode.
+        paste_y: Where the image lies, from 0 (top) to 1 (bottom). May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def bbox_paste(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def bbox_rotate(
+    bboxes: _h.Input,
+    labels: _h.Input | None = None,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    angle: float | _DataNode,
+    input_shape: _h.ListOf[int] | _DataNode,
+    shape_layout: str | None = "HW",
+    bbox_layout: str | None = "xyXY",
+    bbox_normalized: bool | None = True,
+    keep_size: bool | None = False,
+    size: _h.ListOf[float] | _DataNode | None = None,
+    mode: str | None = "expand",
+    remove_threshold: _t.Any = 0.1,
+    seed: _t.Any = None,
+) -> _t.Any:
+    """Moves boxes to where fn.rotate turns their image, and drops those that leave the canvas.
+
+    Gives the boxes, and their labels if it was given any.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        angle: The angle, counterclockwise in degrees. May be a DataNode.
+        input_shape: The image's shape before it turns. May be a DataNode.
+        shape_layout: The axes of `input_shape`. Further ones are ignored.
+        bbox_layout: Whether a box has two corners, or one and a size.
+        bbox_normalized: Whether boxes are shares of the image.
+        keep_size: Whether the canvas has the image's size.
+        size: The canvas's (H, W). Without it, the image just fits. May be a DataNode.
+        mode: A box encloses its turned self ("expand"), keeps its size ("fixed"), or lies
+            "halfway".
+        remove_threshold: A box stays if this share of it is on the canvas.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def bbox_rotate(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def box_encoder(
+    boxes: _h.Input,
+    labels: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    anchors: _t.Any,
+    criteria: _t.Any = 0.5,
+    offset: bool | None = False,
+    scale: float | None = 1.0,
+    means: _t.Any = ...,
+    stds: _t.Any = ...,
+    seed: _t.Any = None,
+) -> list[_DataNode]:
+    """Gives each of a detector's anchors a box and a label, as SSD does.
+
+    Boxes come as (left, top, right, bottom), and leave as (centre x, centre y, w, h). Each box gets
+    the anchor that it overlaps most. Any other anchor takes the box that it overlaps most, if the
+    overlap is above `criteria`; if not, it keeps its own numbers and has the label 0.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        anchors: Each anchor's left, top, right and bottom, in one list.
+        criteria: The intersection over union that a match must exceed.
+        offset: Whether to give each box relative to its anchor, and zeros where there is no
+            match.
+        scale: Scales boxes and anchors before offsets are taken.
+        means: What is subtracted from the offsets.
+        stds: What they are then divided by.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def box_encoder(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
 def brightness(
     input: _h.Input,
@@ -128,6 +301,66 @@ def cast_like(
 
 @_t.overload
 def cast_like(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def cat(
+    input: _h.Input,
+    /,
+    *others: _h.Input,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    axis: int | None = 0,
+    axis_name: _t.Any = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Joins the inputs along an axis that they have. The output has the first one's layout.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        axis: The axis to join along.
+        axis_name: In place of `axis`: its letter.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def cat(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def clahe(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    tiles_x: int,
+    tiles_y: int,
+    clip_limit: float,
+    bins: int | None = 256,
+    luma_only: bool | None = True,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Equalises uint8 images tile by tile, with limited contrast, as OpenCV's CLAHE does.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        tiles_x: The number of tiles across.
+        tiles_y: The number of tiles down.
+        clip_limit: The most that a bin keeps, as a multiple of the average. 0 sets no limit.
+        bins: A histogram's size, a power of two.
+        luma_only: Whether RGB images change only in CIELAB's L, or in each channel.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def clahe(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 
 coco_reader = _fn.readers.coco
 coin_flip = _fn.random.coin_flip
@@ -196,6 +429,34 @@ def color_twist(
 
 @_t.overload
 def color_twist(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+def constant(
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    fdata: _h.ListOf[float] | None = None,
+    idata: _h.ListOf[int] | None = None,
+    shape: _h.ListOf[int] | None = None,
+    dtype: _h.DataType | None = None,
+    layout: str | None = "",
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Gives the same tensor for every sample. `types.Constant` is the shorter way to write it.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        fdata: The elements, as floats. One fills any shape.
+        idata: The elements, as whole numbers.
+        shape: The shape. Without it, the tensor is 1-D.
+        dtype: The type to convert to. Without it, FLOAT or INT32.
+        layout: The names of the axes.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
 @_t.overload
 def contrast(
     input: _h.Input,
@@ -227,6 +488,99 @@ def contrast(
 @_t.overload
 def contrast(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
+def coord_flip(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    layout: str | None = "",
+    flip_x: int | _DataNode | None = 1,
+    flip_y: int | _DataNode | None = 0,
+    flip_z: int | _DataNode | None = 0,
+    center_x: float | _DataNode | None = 0.5,
+    center_y: float | _DataNode | None = 0.5,
+    center_z: float | _DataNode | None = 0.5,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Mirrors points about a centre. The result is float32.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        layout: The order of the coordinates. Without it 'x', 'xy' or 'xyz'.
+        flip_x: Whether x is mirrored. May be a DataNode.
+        flip_y: Whether y is. May be a DataNode.
+        flip_z: Whether z is. May be a DataNode.
+        center_x: The x that stays. May be a DataNode.
+        center_y: The y that stays. May be a DataNode.
+        center_z: The z that stays. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def coord_flip(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def coord_transform(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    M: _t.Any = None,
+    T: _t.Any = None,
+    MT: _t.Any = None,
+    dtype: _h.DataType | None = ...,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Computes ``M @ point + T`` in float32. Points may be pixels, too.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        M: The matrix, or its rows one after another. A number scales all coordinates. May be a
+            DataNode.
+        T: What is added: a number, or one for each row of the matrix. May be a DataNode.
+        MT: The matrix with `T` as its last column, as fn.transforms gives it. May be a
+            DataNode.
+        dtype: The output's type.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def coord_transform(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def copy(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Copies the batch.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def copy(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
 def crop(
     input: _h.Input,
     /,
@@ -235,6 +589,8 @@ def crop(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
+    out_of_bounds_policy: str | None = "error",
+    fill_values: _h.ListOf[float] | None = ...,
     crop: _h.ListOf[float] | _DataNode | None = None,
     crop_w: float | _DataNode | None = None,
     crop_h: float | _DataNode | None = None,
@@ -243,8 +599,6 @@ def crop(
     crop_pos_y: float | _DataNode | None = 0.5,
     crop_pos_z: float | _DataNode | None = 0.5,
     rounding: str | None = "round",
-    out_of_bounds_policy: str | None = "error",
-    fill_values: _h.ListOf[float] | None = ...,
     image_type: _t.Any = None,
     dtype: _h.DataType | None = None,
     output_dtype: _h.DataType | None = None,
@@ -256,6 +610,11 @@ def crop(
         device: 'cpu' or 'gpu'.
         name: Lets other calls refer to this operator.
         preserve: Runs the operator even if nothing uses its outputs.
+        out_of_bounds_policy: What to do with a window that reaches outside the sample: "error",
+            "trim_to_shape", "pad" (or "constant"), "edge" (or "clamp"), "wrap", "reflect" (or
+            "reflect_1001"), which repeats the edge, or "reflect_101", which does not.
+        fill_values: What padding is filled with, under the pad policy: one value, or one for
+            each channel.
         crop: The window's size: (H, W), or (D, H, W). 0 or less keeps that axis whole. May be a
             DataNode.
         crop_w: The window's width. It goes with `crop_h`, in place of `crop`. May be a
@@ -266,10 +625,6 @@ def crop(
         crop_pos_y: Where the window lies, from 0 (top) to 1 (bottom). May be a DataNode.
         crop_pos_z: Where the window lies, from 0 (front) to 1 (back). May be a DataNode.
         rounding: How the window's corner becomes a whole number.
-        out_of_bounds_policy: What to do with a window that reaches outside the sample.
-            "constant" means "pad".
-        fill_values: What padding is filled with, under the pad policy: one value, or one for
-            each channel.
         dtype: The output's type, if it is not the input's.
 
     Accepted for DALI's sake, without effect: bytes_per_sample_hint, image_type, seed.
@@ -286,6 +641,8 @@ def crop_mirror_normalize(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
+    out_of_bounds_policy: str | None = "error",
+    fill_values: _h.ListOf[float] | None = ...,
     crop: _h.ListOf[float] | _DataNode | None = None,
     crop_w: float | _DataNode | None = None,
     crop_h: float | _DataNode | None = None,
@@ -294,8 +651,6 @@ def crop_mirror_normalize(
     crop_pos_y: float | _DataNode | None = 0.5,
     crop_pos_z: float | _DataNode | None = 0.5,
     rounding: str | None = "round",
-    out_of_bounds_policy: str | None = "error",
-    fill_values: _h.ListOf[float] | None = ...,
     image_type: _t.Any = None,
     mirror: int | _DataNode | None = 0,
     mean: _h.ListOf[float] | _DataNode | None = ...,
@@ -316,6 +671,11 @@ def crop_mirror_normalize(
         device: 'cpu' or 'gpu'.
         name: Lets other calls refer to this operator.
         preserve: Runs the operator even if nothing uses its outputs.
+        out_of_bounds_policy: What to do with a window that reaches outside the sample: "error",
+            "trim_to_shape", "pad" (or "constant"), "edge" (or "clamp"), "wrap", "reflect" (or
+            "reflect_1001"), which repeats the edge, or "reflect_101", which does not.
+        fill_values: What padding is filled with, under the pad policy: one value, or one for
+            each channel.
         crop: The window's size: (H, W), or (D, H, W). 0 or less keeps that axis whole. May be a
             DataNode.
         crop_w: The window's width. It goes with `crop_h`, in place of `crop`. May be a
@@ -326,10 +686,6 @@ def crop_mirror_normalize(
         crop_pos_y: Where the window lies, from 0 (top) to 1 (bottom). May be a DataNode.
         crop_pos_z: Where the window lies, from 0 (front) to 1 (back). May be a DataNode.
         rounding: How the window's corner becomes a whole number.
-        out_of_bounds_policy: What to do with a window that reaches outside the sample.
-            "constant" means "pad".
-        fill_values: What padding is filled with, under the pad policy: one value, or one for
-            each channel.
         mirror: Swaps left and right, if not 0. May be a DataNode.
         mean: One value, or one for each channel. May be a DataNode.
         std: One value, or one for each channel. May be a DataNode.
@@ -346,6 +702,43 @@ def crop_mirror_normalize(
 def crop_mirror_normalize(
     inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
 ) -> _t.Any: ...
+@_t.overload
+def cutmix(
+    images: _h.Input,
+    labels: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    alpha: float | _DataNode | None = 1.0,
+    num_classes: int | None = None,
+    probability: float | _DataNode | None = 1.0,
+    label_smoothing: float | None = 0.0,
+) -> list[_DataNode]:
+    """Replaces a random box of each image by that of the one before it in the batch.
+
+    Gives the images, and float32 labels with a weight for each class, in the shares of the pixels
+    once the box is cut off at the edges. `labels` are class numbers, or such rows already. The
+    images must have one shape. A clip has the same box in each frame, and a volume has a 3-D one.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        alpha: A sample's own share is drawn from Beta(alpha, alpha). May be a DataNode.
+        num_classes: Needed if the labels are class numbers.
+        probability: The probability that a sample is mixed at all. May be a DataNode.
+        label_smoothing: The share of each label that is spread evenly over all classes.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint.
+    """
+
+@_t.overload
+def cutmix(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
 def dl_tensor_python_function(
     *inputs: _h.Input,
@@ -381,6 +774,155 @@ def dl_tensor_python_function(
 def dl_tensor_python_function(
     inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
 ) -> _t.Any: ...
+@_t.overload
+def dump_image(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    suffix: str | None = "",
+    input_layout: str | None = "HWC",
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Passes images on, and writes each to `<sample>-<suffix>-0.ppm` in the working directory.
+
+    Each batch overwrites the files of the one before.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        suffix: Goes into the files' names.
+        input_layout: The only layout that can be written.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def dump_image(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def element_extract(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    element_map: _h.ListOf[int],
+    seed: _t.Any = None,
+) -> _t.Any:
+    """Takes single frames out of clips, each as an output of its own.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        element_map: The frames' indices.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def element_extract(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def equalize(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Flattens the histogram of each channel of uint8 images, and of each frame of clips.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def equalize(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def erase(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    axes: _h.ListOf[int] | None = None,
+    axis_names: str | None = "HW",
+    anchor: _t.Any = ...,
+    shape: _t.Any = ...,
+    fill_value: _h.ListOf[float] | _DataNode | None = ...,
+    centered_anchor: bool | None = False,
+    normalized_anchor: bool | None = False,
+    normalized_shape: bool | None = False,
+    normalized: bool | None = False,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Fills boxes with a plain value.
+
+    `anchor` and `shape` have a number for each of the axes, for one box after another. A box is cut
+    off at the sample's edges, and covers the other axes whole. Without `axes` and `axis_names`, the
+    axes are all but C.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        axes: The axes. Negative ones count from the back.
+        axis_names: The axes, by their letters. It wins over `axes`.
+        anchor: Where the boxes start. Fractions are dropped. May be a DataNode.
+        shape: Their extents. May be a DataNode.
+        fill_value: One number, or one for each channel. May be a DataNode.
+        centered_anchor: Whether an anchor is its box's centre.
+        normalized_anchor: Whether anchors are shares of the extents.
+        normalized_shape: Whether shapes are.
+        normalized: Whether both are.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def erase(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def expand_dims(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    axes: _h.ListOf[int],
+    new_axis_names: str | None = "",
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Inserts axes of extent 1.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        axes: Where the new axes are in the output.
+        new_axis_names: A letter for each new axis. Without them the output has no layout.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def expand_dims(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 def external_source(
     source: _t.Any = None,
     num_outputs: int | None = None,
@@ -436,8 +978,45 @@ def external_source(
     seed.
     """
 
+fast_resize_crop_mirror = _fn.resize_crop_mirror
 file_reader = _fn.readers.file
 
+@_t.overload
+def filter(
+    data: _h.Input,
+    filter: _h.Input,
+    fill_value: _h.Input | None = None,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = None,
+    anchor: _h.ListOf[int] | _DataNode | None = ...,
+    border: str | None = "reflect_101",
+    mode: str | None = "same",
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Correlates signals, images or volumes with each sample's weights, which are not flipped.
+
+    `filter` has an axis for each axis of `data` but frames and channels. `fill_value` has a number
+    for each sample, for a constant border.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The output's type, if it is not the input's.
+        anchor: The weight that lies on the element. -1 is the middle. May be a DataNode.
+        border: What lies outside the input.
+        mode: 'valid' gives only the places where all weights lie inside.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def filter(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
 def flip(
     input: _h.Input,
@@ -468,6 +1047,88 @@ def flip(
 @_t.overload
 def flip(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
+def full(
+    fill_value: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
+    layout: str | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Broadcasts the input to a shape.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        shape: Each sample's shape. Without it, a sample is one number. May be a DataNode.
+        layout: The names of the axes.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def full(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def full_like(
+    data_like: _h.Input,
+    fill_value: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Broadcasts the second input to the shape, layout and type of the first.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def full_like(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def gaussian_blur(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = None,
+    sigma: _h.ListOf[float] | _DataNode | None = ...,
+    window_size: _h.ListOf[int] | _DataNode | None = ...,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Blurs along all axes but frames and channels. The border reflects, without the edge itself.
+
+    Each argument has one value, or one for each of those axes. A 0 follows from the other argument.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The output's type, if it is not the input's.
+        sigma: The standard deviation. For 0, ``0.3 * radius + 0.5``. May be a DataNode.
+        window_size: An odd diameter. For 0, ``2 * ceil(3 * sigma) + 1``. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def gaussian_blur(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
 def get_property(
     input: _h.Input,
     /,
@@ -492,6 +1153,39 @@ def get_property(
 
 @_t.overload
 def get_property(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def grid_mask(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    tile: int | _DataNode | None = 100,
+    ratio: float | _DataNode | None = 0.5,
+    angle: float | _DataNode | None = 0.0,
+    shift_x: float | _DataNode | None = 0.0,
+    shift_y: float | _DataNode | None = 0.0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Sets the squares of a regular grid to 0.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        tile: The distance from one square to the next, in pixels. May be a DataNode.
+        ratio: A square's side, as a share of `tile`. May be a DataNode.
+        angle: The grid's turn about the top left corner, in radians. May be a DataNode.
+        shift_x: Its shift to the right, along its own turned axis. May be a DataNode.
+        shift_y: Its shift down. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def grid_mask(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
 def hsv(
     input: _h.Input,
@@ -557,10 +1251,397 @@ image_decoder = _fn.decoders.image
 image_decoder_crop = _fn.decoders.image_crop
 image_decoder_random_crop = _fn.decoders.image_random_crop
 image_decoder_slice = _fn.decoders.image_slice
+
+@_t.overload
+def jpeg_compression_distortion(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    quality: int | _DataNode | None = 50,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Gives the pixels that saving an RGB image as a 4:2:0 JPEG and loading it again would.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        quality: From 1, the worst, to 100. Other values are clamped. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def jpeg_compression_distortion(
+    inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+) -> _t.Any: ...
+@_t.overload
+def laplacian(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = None,
+    window_size: _h.ListOf[int] | _DataNode | None = ...,
+    smoothing_size: _h.ListOf[int] | _DataNode | None = None,
+    scale: _h.ListOf[float] | _DataNode | None = ...,
+    normalized_kernel: bool | None = False,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Adds up the second derivatives along all axes but frames and channels.
+
+    Each is smoothed along the other axes, with binomial windows. The border reflects, without the
+    edge itself. A list has one value, or one for each axis.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The output's type, if it is not the input's.
+        window_size: The derivatives' sizes: odd, from 3 to 23. May be a DataNode.
+        smoothing_size: The smoothing's sizes: odd, from 1 to 23. Without it, the size of the
+            derivative. May be a DataNode.
+        scale: The derivatives' factors. May be a DataNode.
+        normalized_kernel: Whether the factors undo the windows' gain.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def laplacian(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def lookup_table(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    keys: _h.ListOf[int] | None = ...,
+    default_value: float | None = 0.0,
+    dtype: _h.DataType | None = ...,
+    values: _h.ListOf[float] | None = ...,
+    output_dtype: _h.DataType | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Replaces each integer by the value that goes with it.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        keys: From 0 to 65535. Of equal ones, the last counts.
+        default_value: For an integer that is not among `keys`.
+        dtype: The output's type.
+        values: One for each of `keys`.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def lookup_table(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def mixup(
+    images: _h.Input,
+    labels: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    alpha: float | _DataNode | None = 1.0,
+    num_classes: int | None = None,
+    probability: float | _DataNode | None = 1.0,
+    label_smoothing: float | None = 0.0,
+    dtype: _h.DataType | None = None,
+) -> list[_DataNode]:
+    """Blends each image with the one before it in the batch, the first with the last.
+
+    Gives the images, and float32 labels with a weight for each class, blended in the same shares.
+    `labels` are class numbers, or such rows already. The images must have one shape.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        alpha: A sample's own share is drawn from Beta(alpha, alpha). May be a DataNode.
+        num_classes: Needed if the labels are class numbers.
+        probability: The probability that a sample is mixed at all. May be a DataNode.
+        label_smoothing: The share of each label that is spread evenly over all classes.
+        dtype: The images' type, if it is not the input's.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint.
+    """
+
+@_t.overload
+def mixup(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def multi_paste(
+    input: _h.Input,
+    /,
+    *inputs: _h.Input,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    in_ids: _t.Any = None,
+    in_anchors: _t.Any = None,
+    in_anchors_rel: _t.Any = None,
+    out_anchors: _t.Any = None,
+    out_anchors_rel: _t.Any = None,
+    shapes: _t.Any = None,
+    shapes_rel: _t.Any = None,
+    output_size: _h.ListOf[int] | _DataNode | None = None,
+    dtype: _h.DataType | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Pastes regions of HWC images onto a black canvas, later ones over earlier ones.
+
+    An output sample has a region from each of its `in_ids`, or else one from its own sample of each
+    input. Anchors and shapes have a row (y, x) for each region.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        in_ids: The samples of the one input that the regions are from. May be a DataNode.
+        in_anchors: Where the regions start in their images. Without it, at 0. May be a
+            DataNode.
+        in_anchors_rel: The same, as shares of the images' extents. May be a DataNode.
+        out_anchors: Where they start on the canvas. Without it, at 0. May be a DataNode.
+        out_anchors_rel: The same, as shares of the canvas's extents. May be a DataNode.
+        shapes: Their extents. Without it, they reach the image's end. May be a DataNode.
+        shapes_rel: The same, as shares of the images' extents. May be a DataNode.
+        output_size: (height, width). Without it, that of all the images. May be a DataNode.
+        dtype: The output's type, if it is not the input's.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def multi_paste(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+
 mxnet_reader = _fn.readers.mxnet
 normal_distribution = _fn.random.normal
+
+@_t.overload
+def normalize(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    axes: _h.ListOf[int] | None = None,
+    axis_names: str | None = None,
+    mean: _t.Any = None,
+    stddev: _t.Any = None,
+    batch: bool | None = False,
+    scale: float | None = 1.0,
+    shift: float | None = 0.0,
+    epsilon: float | None = 0.0,
+    ddof: int | None = 0,
+    dtype: _h.DataType | None = ...,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Computes ``scale * (x - mean) / stddev + shift``.
+
+    A statistic that is not given is measured along the axes. Without `axes` and `axis_names`, they
+    are those on which a given statistic has the extent 1, or else all. Where the deviation is 0,
+    the result is `shift`.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        axes: The axes. Negative ones count from the back.
+        axis_names: The axes, by their letters.
+        mean: A number, or the input's shape with 1 on the axes. May be a DataNode.
+        stddev: The standard deviation, in the same form. May be a DataNode.
+        batch: Whether the statistics are those of the whole batch.
+        scale: The output's standard deviation.
+        shift: The output's mean.
+        epsilon: Is added to the variance.
+        ddof: The variance's divisor is the count less this.
+        dtype: The output's type.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def normalize(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+
 numpy_reader = _fn.readers.numpy
 
+@_t.overload
+def one_hot(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    num_classes: int | None = 0,
+    axis: int | None = -1,
+    axis_name: _t.Any = None,
+    dtype: _h.DataType | None = ...,
+    on_value: float | None = 1.0,
+    off_value: float | None = 0.0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Adds an axis of classes, which is on at each element's class and off elsewhere.
+
+    Floats are truncated, and a class outside the range leaves all off. Unless `axis` is given,
+    samples that all have one element count as scalars.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        num_classes: The extent of the new axis.
+        axis: Where the new axis is in the output.
+        axis_name: The new axis's letter. Without it the output has no layout.
+        dtype: The output's type.
+        on_value: The value at the element's class.
+        off_value: The value at the other classes.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def one_hot(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+def ones(
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
+    layout: str | None = None,
+    dtype: _h.DataType | None = ...,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Gives ones of a given shape.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        shape: Each sample's shape. Without it, a sample is one number. May be a DataNode.
+        layout: The names of the axes.
+        dtype: The output's type.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def ones_like(
+    data_like: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Gives ones with the input's shape and layout.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The output's type, if it is not the input's.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def ones_like(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def pad(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    axes: _h.ListOf[int] | _DataNode | None = None,
+    axis_names: str | None = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
+    align: _h.ListOf[int] | _DataNode | None = None,
+    fill_value: float | _DataNode | None = 0.0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Pads the ends of axes, to the batch's largest extent or to at least a given shape.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        axes: In place of `axis_names`: the axes' indices. May be a DataNode.
+        axis_names: The axes to pad. Without these or `axes`, all are padded.
+        shape: The least extent along each of the axes. -1 means the largest in the batch. May
+            be a DataNode.
+        align: Rounds the extents up to a multiple of this. May be a DataNode.
+        fill_value: What to pad with. For an integer type it is truncated, and wraps around. May
+            be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def pad(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def paste(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    ratio: float | _DataNode,
+    fill_value: _h.ListOf[float],
+    paste_x: float | _DataNode | None = 0.5,
+    paste_y: float | _DataNode | None = 0.5,
+    min_canvas_size: float | _DataNode | None = 0.0,
+    n_channels: int | None = 3,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Puts each HWC image on a larger canvas of one colour.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        ratio: The canvas's size over the image's, at least 1. May be a DataNode.
+        fill_value: One number, or one for each channel.
+        paste_x: From 0, at the left edge, to 1, at the right. May be a DataNode.
+        paste_y: From 0, at the top, to 1, at the bottom. May be a DataNode.
+        min_canvas_size: The least height and width of the canvas. May be a DataNode.
+        n_channels: Has no effect: the images say how many they have.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def paste(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
 def peek_image_shape(
     input: _h.Input,
@@ -593,6 +1674,56 @@ def peek_image_shape(
     inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
 ) -> _t.Any: ...
 @_t.overload
+def per_frame(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    replace: bool | None = False,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Names the first axis F, so that as an argument the data has a value for each frame.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        replace: Renames a first axis that has another name.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def per_frame(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def permute_batch(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    indices: _h.ListOf[int] | _DataNode,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Makes the batch anew from its own samples, which may repeat or be left out.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        indices: For each sample of the output, its index in the input. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def permute_batch(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
 def python_function(
     *inputs: _h.Input,
     device: str | None = None,
@@ -624,6 +1755,112 @@ def python_function(
 
 @_t.overload
 def python_function(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def random_bbox_crop(
+    boxes: _h.Input,
+    labels: _h.Input | None = None,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    num_attempts: int | None = 1,
+    thresholds: _t.Any = ...,
+    threshold_type: str | None = "iou",
+    all_boxes_above_threshold: bool | None = True,
+    allow_no_crop: bool | None = True,
+    scaling: _t.Any = ...,
+    aspect_ratio: _t.Any = ...,
+    crop_shape: _h.ListOf[int] | _DataNode | None = None,
+    input_shape: _h.ListOf[int] | _DataNode | None = None,
+    shape_layout: str | None = None,
+    bbox_layout: _t.Any = None,
+    ltrb: bool | None = True,
+    bbox_prune_threshold: _t.Any = None,
+    total_num_attempts: int | None = -1,
+    quiet: bool | None = False,
+    output_bbox_indices: bool | None = False,
+) -> list[_DataNode]:
+    """Draws a window that overlaps a sample's boxes, and moves the boxes into it.
+
+    Boxes are shares of the image, in 2-D or 3-D. One of `thresholds` is drawn, and `num_attempts`
+    windows are tried against it, and so on until one meets it and keeps a box.
+
+    Gives the window's anchor and shape in the order x, y, z, ready for fn.slice, and the boxes that
+    are left; then their labels if it was given any, and their indices if asked. The window is in
+    pixels if `crop_shape` is given, and otherwise in shares of the image.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        num_attempts: How many windows to try for each drawn threshold.
+        thresholds: The overlaps to draw from.
+        threshold_type: An overlap is intersection over union ("iou"), or a share of the box
+            ("overlap").
+        all_boxes_above_threshold: Whether every box must reach the threshold, or only one.
+        allow_no_crop: Whether the whole image is drawn as often as each threshold. Not with
+            `crop_shape`.
+        scaling: The range of each side, as a share of the image's.
+        aspect_ratio: The range of x/y, and maybe of x/z and y/z. It is in pixels if
+            `input_shape` is given.
+        crop_shape: The window's size in pixels. It needs `input_shape`. May be a DataNode.
+        input_shape: The image's size in pixels. May be a DataNode.
+        shape_layout: The axes of those two. Without it, "WH" or "WHD".
+        bbox_layout: A box's numbers: x, y, z for its start, X, Y, Z for its end and W, H, D for
+            its size. Without it, "xyXY" or "xyzXYZ".
+        ltrb: The old way to choose "xyXY" or, if false, "xyWH".
+        bbox_prune_threshold: A box stays if this share of it is inside. Without it, if its
+            centre is.
+        total_num_attempts: After so many attempts the best window is taken. Negative for no
+            limit.
+        quiet: Whether to do that without a warning.
+        output_bbox_indices: Whether to give the indices of the boxes that are left.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint.
+    """
+
+@_t.overload
+def random_bbox_crop(
+    inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+) -> _t.Any: ...
+@_t.overload
+def random_crop_generator(
+    shape: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    random_area: _t.Any = ...,
+    random_aspect_ratio: _t.Any = ...,
+    num_attempts: int | None = 10,
+) -> list[_DataNode]:
+    """Draws a window as `random_resized_crop` does, in an image of the given (H, W) or (H, W, C).
+
+    The outputs are its anchor and its shape, each as int32 (H, W).
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        random_area: The range of the window's share of the image.
+        random_aspect_ratio: The range of the window's width over its height.
+        num_attempts: How often to draw before taking the largest window that the ranges allow.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint.
+    """
+
+@_t.overload
+def random_crop_generator(
+    inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+) -> _t.Any: ...
 @_t.overload
 def random_resized_crop(
     input: _h.Input,
@@ -672,6 +1909,76 @@ def random_resized_crop(
     inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
 ) -> _t.Any: ...
 @_t.overload
+def reinterpret(
+    data: _h.Input,
+    shape_input: _h.Input | None = None,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
+    rel_shape: _h.ListOf[float] | _DataNode | None = None,
+    src_dims: _h.ListOf[int] | _DataNode | None = None,
+    layout: str | None = None,
+    dtype: _h.DataType | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """As `reshape`, and reads the same bytes as another type.
+
+    Without a new shape, the last axis makes up for the size of the type.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        shape: The new shape. It may also come as a second input. May be a DataNode.
+        rel_shape: The new shape, as multiples of the input's extents. May be a DataNode.
+        src_dims: For each new axis, the input's axis whose extent it takes, or -1 for 1. May be
+            a DataNode.
+        layout: The new layout. Without it, one that still fits is kept.
+        dtype: The type to read the bytes as.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def reinterpret(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def reshape(
+    data: _h.Input,
+    shape_input: _h.Input | None = None,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
+    rel_shape: _h.ListOf[float] | _DataNode | None = None,
+    src_dims: _h.ListOf[int] | _DataNode | None = None,
+    layout: str | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Gives the same elements another shape or layout. One negative extent takes what is left.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        shape: The new shape. It may also come as a second input. May be a DataNode.
+        rel_shape: The new shape, as multiples of the input's extents. May be a DataNode.
+        src_dims: For each new axis, the input's axis whose extent it takes, or -1 for 1. May be
+            a DataNode.
+        layout: The new layout. Without it, one that still fits is kept.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def reshape(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
 def resize(
     input: _h.Input,
     /,
@@ -687,18 +1994,18 @@ def resize(
     dtype: _h.DataType | None = None,
     minibatch_size: _t.Any = None,
     temp_buffer_hint: _t.Any = None,
-    size: _h.ListOf[float] | _DataNode | None = None,
-    resize_x: float | _DataNode | None = None,
-    resize_y: float | _DataNode | None = None,
-    resize_z: float | _DataNode | None = None,
-    resize_shorter: float | _DataNode | None = None,
-    resize_longer: float | _DataNode | None = None,
     mode: str | None = "default",
     max_size: _h.ListOf[float] | None = None,
     subpixel_scale: bool | None = True,
     roi_start: _h.ListOf[float] | _DataNode | None = None,
     roi_end: _h.ListOf[float] | _DataNode | None = None,
     roi_relative: bool | None = False,
+    size: _h.ListOf[float] | _DataNode | None = None,
+    resize_x: float | _DataNode | None = None,
+    resize_y: float | _DataNode | None = None,
+    resize_z: float | _DataNode | None = None,
+    resize_shorter: float | _DataNode | None = None,
+    resize_longer: float | _DataNode | None = None,
     save_attrs: _t.Literal[False] | None = False,
     image_type: _t.Any = None,
     seed: _t.Any = None,
@@ -716,14 +2023,6 @@ def resize(
         mag_filter: The filter for enlarging, in place of `interp_type`. May be a DataNode.
         antialias: Widens the filter when shrinking, unless it is INTERP_NN.
         dtype: The output's type, if it is not the input's.
-        size: The output's (H, W) or (D, H, W). One number serves all axes. May be a DataNode.
-        resize_x: The output's width. May be a DataNode.
-        resize_y: The output's height. May be a DataNode.
-        resize_z: The output's depth. May be a DataNode.
-        resize_shorter: The size of the shorter side. The others keep their proportion. May be a
-            DataNode.
-        resize_longer: The size of the longer side. The others keep their proportion. May be a
-            DataNode.
         mode: An axis without a size follows the others ("default") or stays as it is
             ("stretch"). "not_larger" and "not_smaller" keep the proportions and take the size
             as a bound.
@@ -733,6 +2032,14 @@ def resize(
             be a DataNode.
         roi_end: Where the region ends. May be a DataNode.
         roi_relative: Takes the region as shares of the input, not as pixels.
+        size: The output's (H, W) or (D, H, W). One number serves all axes. May be a DataNode.
+        resize_x: The output's width. May be a DataNode.
+        resize_y: The output's height. May be a DataNode.
+        resize_z: The output's depth. May be a DataNode.
+        resize_shorter: The size of the shorter side. The others keep their proportion. May be a
+            DataNode.
+        resize_longer: The size of the longer side. The others keep their proportion. May be a
+            DataNode.
         save_attrs: Adds an output with the input's size.
 
     Accepted for DALI's sake, without effect: bytes_per_sample_hint, minibatch_size,
@@ -743,6 +2050,169 @@ def resize(
 def resize(*inputs: _t.Any, save_attrs: bool, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
 def resize(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def resize_crop_mirror(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    interp_type: _types.DALIInterpType | _DataNode | None = ...,
+    min_filter: _types.DALIInterpType | _DataNode | None = None,
+    mag_filter: _types.DALIInterpType | _DataNode | None = None,
+    antialias: bool | None = True,
+    dtype: _h.DataType | None = None,
+    minibatch_size: _t.Any = None,
+    temp_buffer_hint: _t.Any = None,
+    mode: str | None = "default",
+    max_size: _h.ListOf[float] | None = None,
+    subpixel_scale: bool | None = True,
+    roi_start: _h.ListOf[float] | _DataNode | None = None,
+    roi_end: _h.ListOf[float] | _DataNode | None = None,
+    roi_relative: bool | None = False,
+    size: _h.ListOf[float] | _DataNode | None = None,
+    resize_x: float | _DataNode | None = None,
+    resize_y: float | _DataNode | None = None,
+    resize_z: float | _DataNode | None = None,
+    resize_shorter: float | _DataNode | None = None,
+    resize_longer: float | _DataNode | None = None,
+    crop: _h.ListOf[float] | _DataNode | None = None,
+    crop_w: float | _DataNode | None = None,
+    crop_h: float | _DataNode | None = None,
+    crop_d: float | _DataNode | None = None,
+    crop_pos_x: float | _DataNode | None = 0.5,
+    crop_pos_y: float | _DataNode | None = 0.5,
+    crop_pos_z: float | _DataNode | None = 0.5,
+    rounding: str | None = "round",
+    mirror: int | _DataNode | None = 0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Resizes, crops and flips, and computes only the window.
+
+    Where the window reaches outside the resized sample, the edge pixels repeat.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        interp_type: The filter. May be a DataNode.
+        min_filter: The filter for shrinking, in place of `interp_type`. May be a DataNode.
+        mag_filter: The filter for enlarging, in place of `interp_type`. May be a DataNode.
+        antialias: Widens the filter when shrinking, unless it is INTERP_NN.
+        dtype: The output's type, if it is not the input's.
+        mode: An axis without a size follows the others ("default") or stays as it is
+            ("stretch"). "not_larger" and "not_smaller" keep the proportions and take the size
+            as a bound.
+        max_size: A bound on the output's size: one, or one for each axis.
+        subpixel_scale: Keeps the exact scale of a fractional size, about the centre.
+        roi_start: Where the region to resize starts. It mirrors if that is after its end. May
+            be a DataNode.
+        roi_end: Where the region ends. May be a DataNode.
+        roi_relative: Takes the region as shares of the input, not as pixels.
+        size: The output's (H, W) or (D, H, W). One number serves all axes. May be a DataNode.
+        resize_x: The output's width. May be a DataNode.
+        resize_y: The output's height. May be a DataNode.
+        resize_z: The output's depth. May be a DataNode.
+        resize_shorter: The size of the shorter side. The others keep their proportion. May be a
+            DataNode.
+        resize_longer: The size of the longer side. The others keep their proportion. May be a
+            DataNode.
+        crop: The window's size: (H, W), or (D, H, W). 0 or less keeps that axis whole. May be a
+            DataNode.
+        crop_w: The window's width. It goes with `crop_h`, in place of `crop`. May be a
+            DataNode.
+        crop_h: The window's height. May be a DataNode.
+        crop_d: The window's depth, or its number of frames in a clip. May be a DataNode.
+        crop_pos_x: Where the window lies, from 0 (left) to 1 (right). May be a DataNode.
+        crop_pos_y: Where the window lies, from 0 (top) to 1 (bottom). May be a DataNode.
+        crop_pos_z: Where the window lies, from 0 (front) to 1 (back). May be a DataNode.
+        rounding: How the window's corner becomes a whole number.
+        mirror: The sum of 1, 2 and 4 for a flip along W, H and D. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, minibatch_size,
+    temp_buffer_hint, seed.
+    """
+
+@_t.overload
+def resize_crop_mirror(
+    inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+) -> _t.Any: ...
+@_t.overload
+def roi_random_crop(
+    input: _h.Input | None = None,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    crop_shape: _h.ListOf[int] | _DataNode,
+    roi_start: _h.ListOf[int] | _DataNode,
+    roi_end: _h.ListOf[int] | _DataNode | None = None,
+    roi_shape: _h.ListOf[int] | _DataNode | None = None,
+    in_shape: _h.ListOf[int] | _DataNode | None = None,
+) -> _DataNode:
+    """Draws the start of a window that covers as much of a region as it can.
+
+    With `in_shape`, or an input whose shape is taken, the window also stays inside that shape.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        crop_shape: The window's size. May be a DataNode.
+        roi_start: Where the region starts. May be a DataNode.
+        roi_end: Where it ends. May be a DataNode.
+        roi_shape: Its size, in place of `roi_end`. May be a DataNode.
+        in_shape: The shape to stay inside, in place of an input. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint.
+    """
+
+@_t.overload
+def roi_random_crop(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def rotate(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    size: _h.ListOf[float] | _DataNode | None = None,
+    dtype: _h.DataType | None = None,
+    fill_value: float | None = None,
+    interp_type: _types.DALIInterpType | None = ...,
+    angle: float | _DataNode,
+    axis: _h.ListOf[float] | _DataNode | None = None,
+    keep_size: bool | None = False,
+    output_dtype: _h.DataType | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Turns images or volumes about their centre. The canvas grows to hold all of them.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        size: The output's (height, width) or (depth, height, width). May be a DataNode.
+        dtype: The output's type, if it is not the input's.
+        fill_value: What lies outside the input. Without it, the edge repeats.
+        interp_type: How points between pixels are read.
+        angle: In degrees. Images turn counter-clockwise. May be a DataNode.
+        axis: The (x, y, z) that volumes turn about, of any length. May be a DataNode.
+        keep_size: Whether the canvas stays as it is.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def rotate(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
 def saturation(
     input: _h.Input,
@@ -771,6 +2241,390 @@ def saturation(
 
 @_t.overload
 def saturation(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def sequence_rearrange(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    new_order: _h.ListOf[int] | _DataNode,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Makes each clip anew from its own frames, which may repeat or be left out.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        new_order: For each frame of the output, its index in the input. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def sequence_rearrange(
+    inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+) -> _t.Any: ...
+@_t.overload
+def shapes(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = ...,
+    type: _h.DataType | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Gives each sample's shape, as `DataNode.shape()` does. The input may be on either device.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The type of the extents.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def shapes(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def slice(
+    data: _h.Input,
+    anchor: _h.Input | None = None,
+    shape_input: _h.Input | None = None,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    out_of_bounds_policy: str | None = "error",
+    fill_values: _h.ListOf[float] | None = ...,
+    axes: _h.ListOf[int] | _DataNode | None = None,
+    axis_names: str | None = "WH",
+    start: _h.ListOf[int] | _DataNode | None = None,
+    rel_start: _h.ListOf[float] | _DataNode | None = None,
+    end: _h.ListOf[int] | _DataNode | None = None,
+    rel_end: _h.ListOf[float] | _DataNode | None = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
+    rel_shape: _h.ListOf[float] | _DataNode | None = None,
+    normalized_anchor: bool | None = True,
+    normalized_shape: bool | None = True,
+    dtype: _h.DataType | None = None,
+    output_dtype: _h.DataType | None = None,
+    seed: _t.Any = None,
+    image_type: _t.Any = None,
+) -> _DataNode:
+    """Cuts a window that is given by its start, and its end or shape.
+
+    The window comes either from the two further inputs or from the named arguments, with one
+    number for each of `axis_names` or `axes`. After a decoder, only the window is decoded.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        out_of_bounds_policy: What to do with a window that reaches outside the sample: "error",
+            "trim_to_shape", "pad" (or "constant"), "edge" (or "clamp"), "wrap", "reflect" (or
+            "reflect_1001"), which repeats the edge, or "reflect_101", which does not.
+        fill_values: What padding is filled with, under the pad policy: one value, or one for
+            each channel.
+        axes: In place of `axis_names`: the axes' indices. May be a DataNode.
+        axis_names: The axes that the numbers are for.
+        start: The start, in elements. May be a DataNode.
+        rel_start: The start, as a share of the extent. May be a DataNode.
+        end: The end, in elements. May be a DataNode.
+        rel_end: The end, as a share of the extent. May be a DataNode.
+        shape: The size, in elements. May be a DataNode.
+        rel_shape: The size, as a share of the extent. May be a DataNode.
+        normalized_anchor: Whether a float `anchor` input is a share of the extent.
+        normalized_shape: Whether a float `shape_input` is a share of the extent.
+        dtype: The output's type, if it is not the input's.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed, image_type.
+    """
+
+@_t.overload
+def slice(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def squeeze(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    axes: _h.ListOf[int] | _DataNode | None = None,
+    axis_names: str | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Removes axes. The number of elements must stay the same.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        axes: The axes to remove, which are the same for all samples. May be a DataNode.
+        axis_names: In place of `axes`: their letters.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def squeeze(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def ssd_random_crop(
+    images: _h.Input,
+    boxes: _h.Input,
+    labels: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    num_attempts: int | None = 1,
+) -> list[_DataNode]:
+    """Crops images as SSD does, and gives them with the boxes and labels that are left.
+
+    Boxes are (left, top, right, bottom), as shares of the image. fn.random_bbox_crop does the same
+    with more choices, and lets the decoder skip what is cropped away.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        num_attempts: How many windows to try for each drawn threshold.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint.
+    """
+
+@_t.overload
+def ssd_random_crop(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def stack(
+    input: _h.Input,
+    /,
+    *others: _h.Input,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    axis: int | None = 0,
+    axis_name: _t.Any = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Joins inputs of one shape along a new axis.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        axis: Where the new axis is in the output.
+        axis_name: The new axis's letter. Without it the output has no layout.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def stack(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def tensor_resize(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    interp_type: _types.DALIInterpType | _DataNode | None = ...,
+    min_filter: _types.DALIInterpType | _DataNode | None = None,
+    mag_filter: _types.DALIInterpType | _DataNode | None = None,
+    antialias: bool | None = True,
+    dtype: _h.DataType | None = None,
+    minibatch_size: _t.Any = None,
+    temp_buffer_hint: _t.Any = None,
+    mode: str | None = "default",
+    max_size: _h.ListOf[float] | None = None,
+    subpixel_scale: bool | None = True,
+    roi_start: _h.ListOf[float] | _DataNode | None = None,
+    roi_end: _h.ListOf[float] | _DataNode | None = None,
+    roi_relative: bool | None = False,
+    sizes: _h.ListOf[float] | _DataNode | None = None,
+    scales: _h.ListOf[float] | _DataNode | None = None,
+    axes: _h.ListOf[int] | None = None,
+    axis_names: str | None = None,
+    size_rounding: str | None = "round",
+    alignment: _h.ListOf[float] | _DataNode | None = ...,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Resizes along any axes. The other axes stay as they are, whatever the `mode`.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        interp_type: The filter. May be a DataNode.
+        min_filter: The filter for shrinking, in place of `interp_type`. May be a DataNode.
+        mag_filter: The filter for enlarging, in place of `interp_type`. May be a DataNode.
+        antialias: Widens the filter when shrinking, unless it is INTERP_NN.
+        dtype: The output's type, if it is not the input's.
+        mode: An axis without a size follows the others ("default") or stays as it is
+            ("stretch"). "not_larger" and "not_smaller" keep the proportions and take the size
+            as a bound.
+        max_size: A bound on the output's size: one, or one for each axis.
+        subpixel_scale: Keeps the exact scale of a fractional size, about the centre.
+        roi_start: Where the region to resize starts. It mirrors if that is after its end. May
+            be a DataNode.
+        roi_end: Where the region ends. May be a DataNode.
+        roi_relative: Takes the region as shares of the input, not as pixels.
+        sizes: The output's extent along each of the axes. May be a DataNode.
+        scales: In place of `sizes`: multiples of the input's extents. May be a DataNode.
+        axes: The axes to resize. Without them, all are.
+        axis_names: In place of `axes`: their letters.
+        size_rounding: How a fractional size becomes a whole number.
+        alignment: The point of the region, from 0 to 1, that rounding leaves in its place. May
+            be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, minibatch_size,
+    temp_buffer_hint, seed.
+    """
+
+@_t.overload
+def tensor_resize(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 
 tfrecord_reader = _fn.readers.tfrecord
+transform_translation = _fn.transforms.translation
+
+@_t.overload
+def transpose(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    perm: _h.ListOf[int] | None = None,
+    transpose_layout: bool | None = True,
+    output_layout: str | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Reorders the axes.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        perm: For each axis of the output, the input's axis. Without it, their order is
+            reversed.
+        transpose_layout: Moves the axes' letters with them.
+        output_layout: The output's layout. It only names the axes.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def transpose(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+
 uniform = _fn.random.uniform
+
+@_t.overload
+def warp_affine(
+    data: _h.Input,
+    mtx: _h.Input | None = None,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    size: _h.ListOf[float] | _DataNode | None = None,
+    matrix: _t.Any = None,
+    inverse_map: bool | None = True,
+    dtype: _h.DataType | None = None,
+    fill_value: float | None = None,
+    interp_type: _types.DALIInterpType | None = ...,
+    output_dtype: _h.DataType | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Warps images by a 2x3 matrix, or volumes by a 3x4 one.
+
+    The output at the point p is the input at ``matrix @ (*p, 1)``. Points are (x, y) or (x, y, z),
+    and count from the corner of the first pixel.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        size: The output's (height, width) or (depth, height, width). May be a DataNode.
+        matrix: The matrix, or its rows one after another. May be a DataNode.
+        inverse_map: Whether the matrix maps the output to the input. If not, it is inverted.
+        dtype: The output's type, if it is not the input's.
+        fill_value: What lies outside the input. Without it, the edge repeats.
+        interp_type: How points between pixels are read.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def warp_affine(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+def zeros(
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
+    layout: str | None = None,
+    dtype: _h.DataType | None = ...,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Gives zeros of a given shape.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        shape: Each sample's shape. Without it, a sample is one number. May be a DataNode.
+        layout: The names of the axes.
+        dtype: The output's type.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def zeros_like(
+    data_like: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    dtype: _h.DataType | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Gives zeros with the input's shape and layout.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        dtype: The output's type, if it is not the input's.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def zeros_like(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...

@@ -213,8 +213,8 @@ def image_slice(
     split_stages: _t.Any = None,
     use_chunk_allocator: _t.Any = None,
     use_fast_idct: _t.Any = None,
-    axis_names: str | None = "WH",
     axes: _h.ListOf[int] | _DataNode | None = None,
+    axis_names: str | None = "WH",
     start: _h.ListOf[int] | _DataNode | None = None,
     rel_start: _h.ListOf[float] | _DataNode | None = None,
     end: _h.ListOf[int] | _DataNode | None = None,
@@ -238,16 +238,16 @@ def image_slice(
             alpha.
         dtype: The pixels' type. White is the type's largest value, or 1 for floats.
         adjust_orientation: Turns the image upright by its EXIF tag.
+        axes: In place of `axis_names`: the axes' indices. May be a DataNode.
         axis_names: The axes that the numbers are for.
-        axes: In place of `axis_names`: 0 for H and 1 for W. May be a DataNode.
-        start: The start, in pixels. May be a DataNode.
-        rel_start: The start, as a share of the image. May be a DataNode.
-        end: The end, in pixels. May be a DataNode.
-        rel_end: The end, as a share of the image. May be a DataNode.
-        shape: The size, in pixels. May be a DataNode.
-        rel_shape: The size, as a share of the image. May be a DataNode.
-        normalized_anchor: Whether a float `anchor` input is a share of the image.
-        normalized_shape: Whether a float `shape_input` is a share of the image.
+        start: The start, in elements. May be a DataNode.
+        rel_start: The start, as a share of the extent. May be a DataNode.
+        end: The end, in elements. May be a DataNode.
+        rel_end: The end, as a share of the extent. May be a DataNode.
+        shape: The size, in elements. May be a DataNode.
+        rel_shape: The size, as a share of the extent. May be a DataNode.
+        normalized_anchor: Whether a float `anchor` input is a share of the extent.
+        normalized_shape: Whether a float `shape_input` is a share of the extent.
 
     Accepted for DALI's sake, without effect: bytes_per_sample_hint, affine,
     device_memory_padding, device_memory_padding_jpeg2k, host_memory_padding,

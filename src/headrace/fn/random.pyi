@@ -6,6 +6,69 @@ from headrace._graph.nodes import DataNode as _DataNode
 from headrace._surface import hints as _h
 
 @_t.overload
+def beta(
+    shape_like: _h.Input | None = None,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
+    dtype: _h.DataType | None = None,
+    alpha: float | _DataNode | None = 1.0,
+    beta: float | _DataNode | None = 1.0,
+) -> _DataNode:
+    """Draws from a beta distribution, on [0, 1].
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        shape: Each sample's shape. Without it or an input, a sample is one number. May be a
+            DataNode.
+        dtype: The type that the numbers are rounded to.
+        alpha: The larger, the nearer to 1 the numbers are. May be a DataNode.
+        beta: The larger, the nearer to 0. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint.
+    """
+
+@_t.overload
+def beta(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def choice(
+    a: _h.Input,
+    shape_like: _h.Input | None = None,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
+    p: _h.ListOf[float] | _DataNode | None = None,
+) -> _DataNode:
+    """Draws items along the first axis of `a`, with replacement, or numbers below a scalar `a`.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        shape: Each sample's shape. Without it or an input, a sample is one number. May be a
+            DataNode.
+        p: Each item's probability. Without it, all are equal. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint.
+    """
+
+@_t.overload
+def choice(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
 def coin_flip(
     shape_like: _h.Input | None = None,
     /,

@@ -11,8 +11,130 @@ from headrace._surface.classes import OperatorClass as _OperatorClass
 from headrace.ops import decoders as decoders
 from headrace.ops import experimental as experimental
 from headrace.ops import io as io
+from headrace.ops import noise as noise
 from headrace.ops import random as random
 from headrace.ops import readers as readers
+from headrace.ops import reductions as reductions
+from headrace.ops import segmentation as segmentation
+from headrace.ops import transforms as transforms
+
+class BBoxPaste(_OperatorClass):
+    """`fn.bbox_paste` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        ltrb: bool | None = False,
+        ratio: float | _DataNode | None = None,
+        paste_x: float | _DataNode | None = 0.5,
+        paste_y: float | _DataNode | None = 0.5,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, boxes: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class BBoxRotate(_OperatorClass):
+    """`fn.bbox_rotate` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        angle: float | _DataNode | None = None,
+        input_shape: _h.ListOf[int] | _DataNode | None = None,
+        shape_layout: str | None = "HW",
+        bbox_layout: str | None = "xyXY",
+        bbox_normalized: bool | None = True,
+        keep_size: bool | None = False,
+        size: _h.ListOf[float] | _DataNode | None = None,
+        mode: str | None = "expand",
+        remove_threshold: _t.Any = 0.1,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self, bboxes: _h.Input, labels: _h.Input | None = None, /, **arguments: _t.Any
+    ) -> _t.Any: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class BatchPermutation(_OperatorClass):
+    """`fn.batch_permutation` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: int | None = None,
+        allow_repetitions: bool | None = False,
+        no_fixed_points: bool | None = False,
+    ) -> None: ...
+    def __call__(self, /, **arguments: _t.Any) -> _DataNode: ...
+
+class BbFlip(_OperatorClass):
+    """`fn.bb_flip` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        ltrb: bool | None = False,
+        horizontal: int | _DataNode | None = 1,
+        vertical: int | _DataNode | None = 0,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, boxes: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class BoxEncoder(_OperatorClass):
+    """`fn.box_encoder` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        anchors: _t.Any = None,
+        criteria: _t.Any = 0.5,
+        offset: bool | None = False,
+        scale: float | None = 1.0,
+        means: _t.Any = ...,
+        stds: _t.Any = ...,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self, boxes: _h.Input, labels: _h.Input, /, **arguments: _t.Any
+    ) -> list[_DataNode]: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
 
 class Brightness(_OperatorClass):
     """`fn.brightness` as a class. That describes the arguments."""
@@ -101,6 +223,51 @@ class CastLike(_OperatorClass):
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
     ) -> _t.Any: ...
 
+class Cat(_OperatorClass):
+    """`fn.cat` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        axis: int | None = 0,
+        axis_name: _t.Any = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, *others: _h.Input, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Clahe(_OperatorClass):
+    """`fn.clahe` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        tiles_x: int | None = None,
+        tiles_y: int | None = None,
+        clip_limit: float | None = None,
+        bins: int | None = 256,
+        luma_only: bool | None = True,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 CoinFlip = _ops.random.CoinFlip
 
 class ColorSpaceConversion(_OperatorClass):
@@ -149,6 +316,25 @@ class ColorTwist(_OperatorClass):
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
     ) -> _t.Any: ...
 
+class Constant(_OperatorClass):
+    """`fn.constant` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        fdata: _h.ListOf[float] | None = None,
+        idata: _h.ListOf[int] | None = None,
+        shape: _h.ListOf[int] | None = None,
+        dtype: _h.DataType | None = None,
+        layout: str | None = "",
+        seed: _t.Any = None,
+    ) -> None: ...
+    def __call__(self, /, **arguments: _t.Any) -> _DataNode: ...
+
 class Contrast(_OperatorClass):
     """`fn.contrast` as a class. That describes the arguments."""
     def __init__(
@@ -171,6 +357,74 @@ class Contrast(_OperatorClass):
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
     ) -> _t.Any: ...
 
+class CoordFlip(_OperatorClass):
+    """`fn.coord_flip` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        layout: str | None = "",
+        flip_x: int | _DataNode | None = 1,
+        flip_y: int | _DataNode | None = 0,
+        flip_z: int | _DataNode | None = 0,
+        center_x: float | _DataNode | None = 0.5,
+        center_y: float | _DataNode | None = 0.5,
+        center_z: float | _DataNode | None = 0.5,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class CoordTransform(_OperatorClass):
+    """`fn.coord_transform` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        M: _t.Any = None,
+        T: _t.Any = None,
+        MT: _t.Any = None,
+        dtype: _h.DataType | None = ...,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Copy(_OperatorClass):
+    """`fn.copy` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 class Crop(_OperatorClass):
     """`fn.crop` as a class. That describes the arguments."""
     def __init__(
@@ -181,6 +435,8 @@ class Crop(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
+        out_of_bounds_policy: str | None = "error",
+        fill_values: _h.ListOf[float] | None = ...,
         crop: _h.ListOf[float] | _DataNode | None = None,
         crop_w: float | _DataNode | None = None,
         crop_h: float | _DataNode | None = None,
@@ -189,8 +445,6 @@ class Crop(_OperatorClass):
         crop_pos_y: float | _DataNode | None = 0.5,
         crop_pos_z: float | _DataNode | None = 0.5,
         rounding: str | None = "round",
-        out_of_bounds_policy: str | None = "error",
-        fill_values: _h.ListOf[float] | None = ...,
         image_type: _t.Any = None,
         dtype: _h.DataType | None = None,
         output_dtype: _h.DataType | None = None,
@@ -213,6 +467,8 @@ class CropMirrorNormalize(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
+        out_of_bounds_policy: str | None = "error",
+        fill_values: _h.ListOf[float] | None = ...,
         crop: _h.ListOf[float] | _DataNode | None = None,
         crop_w: float | _DataNode | None = None,
         crop_h: float | _DataNode | None = None,
@@ -221,8 +477,6 @@ class CropMirrorNormalize(_OperatorClass):
         crop_pos_y: float | _DataNode | None = 0.5,
         crop_pos_z: float | _DataNode | None = 0.5,
         rounding: str | None = "round",
-        out_of_bounds_policy: str | None = "error",
-        fill_values: _h.ListOf[float] | None = ...,
         image_type: _t.Any = None,
         mirror: int | _DataNode | None = 0,
         mean: _h.ListOf[float] | _DataNode | None = ...,
@@ -237,6 +491,31 @@ class CropMirrorNormalize(_OperatorClass):
     ) -> None: ...
     @_t.overload
     def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Cutmix(_OperatorClass):
+    """`fn.cutmix` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: int | None = None,
+        alpha: float | _DataNode | None = 1.0,
+        num_classes: int | None = None,
+        probability: float | _DataNode | None = 1.0,
+        label_smoothing: float | None = 0.0,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self, images: _h.Input, labels: _h.Input, /, **arguments: _t.Any
+    ) -> list[_DataNode]: ...
     @_t.overload
     def __call__(
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
@@ -261,6 +540,115 @@ class DLTensorPythonFunction(_OperatorClass):
     ) -> None: ...
     @_t.overload
     def __call__(self, /, *inputs: _h.Input, **arguments: _t.Any) -> _t.Any: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class DumpImage(_OperatorClass):
+    """`fn.dump_image` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        suffix: str | None = "",
+        input_layout: str | None = "HWC",
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class ElementExtract(_OperatorClass):
+    """`fn.element_extract` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        element_map: _h.ListOf[int] | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _t.Any: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Equalize(_OperatorClass):
+    """`fn.equalize` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Erase(_OperatorClass):
+    """`fn.erase` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        axes: _h.ListOf[int] | None = None,
+        axis_names: str | None = "HW",
+        anchor: _t.Any = ...,
+        shape: _t.Any = ...,
+        fill_value: _h.ListOf[float] | _DataNode | None = ...,
+        centered_anchor: bool | None = False,
+        normalized_anchor: bool | None = False,
+        normalized_shape: bool | None = False,
+        normalized: bool | None = False,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class ExpandDims(_OperatorClass):
+    """`fn.expand_dims` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        axes: _h.ListOf[int] | None = None,
+        new_axis_names: str | None = "",
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
     @_t.overload
     def __call__(
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
@@ -295,7 +683,38 @@ class ExternalSource(_OperatorClass):
     ) -> None: ...
     def __call__(self, /, **arguments: _t.Any) -> _t.Any: ...
 
+FastResizeCropMirror = _ops.ResizeCropMirror
 FileReader = _ops.readers.File
+
+class Filter(_OperatorClass):
+    """`fn.filter` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = None,
+        anchor: _h.ListOf[int] | _DataNode | None = ...,
+        border: str | None = "reflect_101",
+        mode: str | None = "same",
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self,
+        data: _h.Input,
+        filter: _h.Input,
+        fill_value: _h.Input | None = None,
+        /,
+        **arguments: _t.Any,
+    ) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
 
 class Flip(_OperatorClass):
     """`fn.flip` as a class. That describes the arguments."""
@@ -319,6 +738,70 @@ class Flip(_OperatorClass):
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
     ) -> _t.Any: ...
 
+class Full(_OperatorClass):
+    """`fn.full` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
+        layout: str | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, fill_value: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class FullLike(_OperatorClass):
+    """`fn.full_like` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self, data_like: _h.Input, fill_value: _h.Input, /, **arguments: _t.Any
+    ) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class GaussianBlur(_OperatorClass):
+    """`fn.gaussian_blur` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = None,
+        sigma: _h.ListOf[float] | _DataNode | None = ...,
+        window_size: _h.ListOf[int] | _DataNode | None = ...,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 class GetProperty(_OperatorClass):
     """`fn.get_property` as a class. That describes the arguments."""
     def __init__(
@@ -330,6 +813,30 @@ class GetProperty(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         key: str | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class GridMask(_OperatorClass):
+    """`fn.grid_mask` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        tile: int | _DataNode | None = 100,
+        ratio: float | _DataNode | None = 0.5,
+        angle: float | _DataNode | None = 0.0,
+        shift_x: float | _DataNode | None = 0.0,
+        shift_y: float | _DataNode | None = 0.0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -389,9 +896,274 @@ ImageDecoder = _ops.decoders.Image
 ImageDecoderCrop = _ops.decoders.ImageCrop
 ImageDecoderRandomCrop = _ops.decoders.ImageRandomCrop
 ImageDecoderSlice = _ops.decoders.ImageSlice
+
+class JpegCompressionDistortion(_OperatorClass):
+    """`fn.jpeg_compression_distortion` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        quality: int | _DataNode | None = 50,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Laplacian(_OperatorClass):
+    """`fn.laplacian` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = None,
+        window_size: _h.ListOf[int] | _DataNode | None = ...,
+        smoothing_size: _h.ListOf[int] | _DataNode | None = None,
+        scale: _h.ListOf[float] | _DataNode | None = ...,
+        normalized_kernel: bool | None = False,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class LookupTable(_OperatorClass):
+    """`fn.lookup_table` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        keys: _h.ListOf[int] | None = ...,
+        default_value: float | None = 0.0,
+        dtype: _h.DataType | None = ...,
+        values: _h.ListOf[float] | None = ...,
+        output_dtype: _h.DataType | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 MXNetReader = _ops.readers.MXNet
+
+class Mixup(_OperatorClass):
+    """`fn.mixup` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: int | None = None,
+        alpha: float | _DataNode | None = 1.0,
+        num_classes: int | None = None,
+        probability: float | _DataNode | None = 1.0,
+        label_smoothing: float | None = 0.0,
+        dtype: _h.DataType | None = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self, images: _h.Input, labels: _h.Input, /, **arguments: _t.Any
+    ) -> list[_DataNode]: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class MultiPaste(_OperatorClass):
+    """`fn.multi_paste` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        in_ids: _t.Any = None,
+        in_anchors: _t.Any = None,
+        in_anchors_rel: _t.Any = None,
+        out_anchors: _t.Any = None,
+        out_anchors_rel: _t.Any = None,
+        shapes: _t.Any = None,
+        shapes_rel: _t.Any = None,
+        output_size: _h.ListOf[int] | _DataNode | None = None,
+        dtype: _h.DataType | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, *inputs: _h.Input, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 NormalDistribution = _ops.random.Normal
+
+class Normalize(_OperatorClass):
+    """`fn.normalize` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        axes: _h.ListOf[int] | None = None,
+        axis_names: str | None = None,
+        mean: _t.Any = None,
+        stddev: _t.Any = None,
+        batch: bool | None = False,
+        scale: float | None = 1.0,
+        shift: float | None = 0.0,
+        epsilon: float | None = 0.0,
+        ddof: int | None = 0,
+        dtype: _h.DataType | None = ...,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 NumpyReader = _ops.readers.Numpy
+
+class OneHot(_OperatorClass):
+    """`fn.one_hot` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        num_classes: int | None = 0,
+        axis: int | None = -1,
+        axis_name: _t.Any = None,
+        dtype: _h.DataType | None = ...,
+        on_value: float | None = 1.0,
+        off_value: float | None = 0.0,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Ones(_OperatorClass):
+    """`fn.ones` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
+        layout: str | None = None,
+        dtype: _h.DataType | None = ...,
+        seed: _t.Any = None,
+    ) -> None: ...
+    def __call__(self, /, **arguments: _t.Any) -> _DataNode: ...
+
+class OnesLike(_OperatorClass):
+    """`fn.ones_like` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, data_like: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Pad(_OperatorClass):
+    """`fn.pad` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        axes: _h.ListOf[int] | _DataNode | None = None,
+        axis_names: str | None = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
+        align: _h.ListOf[int] | _DataNode | None = None,
+        fill_value: float | _DataNode | None = 0.0,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Paste(_OperatorClass):
+    """`fn.paste` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        ratio: float | _DataNode | None = None,
+        fill_value: _h.ListOf[float] | None = None,
+        paste_x: float | _DataNode | None = 0.5,
+        paste_y: float | _DataNode | None = 0.5,
+        min_canvas_size: float | _DataNode | None = 0.0,
+        n_channels: int | None = 3,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
 
 class PeekImageShape(_OperatorClass):
     """`fn.peek_image_shape` as a class. That describes the arguments."""
@@ -406,6 +1178,46 @@ class PeekImageShape(_OperatorClass):
         image_type: _types.DALIImageType | None = ...,
         adjust_orientation: bool | None = True,
         dtype: _h.DataType | None = ...,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class PerFrame(_OperatorClass):
+    """`fn.per_frame` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        replace: bool | None = False,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class PermuteBatch(_OperatorClass):
+    """`fn.permute_batch` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        indices: _h.ListOf[int] | _DataNode | None = None,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -433,6 +1245,89 @@ class PythonFunction(_OperatorClass):
     ) -> None: ...
     @_t.overload
     def __call__(self, /, *inputs: _h.Input, **arguments: _t.Any) -> _t.Any: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class ROIRandomCrop(_OperatorClass):
+    """`fn.roi_random_crop` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: int | None = None,
+        crop_shape: _h.ListOf[int] | _DataNode | None = None,
+        roi_start: _h.ListOf[int] | _DataNode | None = None,
+        roi_end: _h.ListOf[int] | _DataNode | None = None,
+        roi_shape: _h.ListOf[int] | _DataNode | None = None,
+        in_shape: _h.ListOf[int] | _DataNode | None = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input | None = None, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class RandomBBoxCrop(_OperatorClass):
+    """`fn.random_bbox_crop` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: int | None = None,
+        num_attempts: int | None = 1,
+        thresholds: _t.Any = ...,
+        threshold_type: str | None = "iou",
+        all_boxes_above_threshold: bool | None = True,
+        allow_no_crop: bool | None = True,
+        scaling: _t.Any = ...,
+        aspect_ratio: _t.Any = ...,
+        crop_shape: _h.ListOf[int] | _DataNode | None = None,
+        input_shape: _h.ListOf[int] | _DataNode | None = None,
+        shape_layout: str | None = None,
+        bbox_layout: _t.Any = None,
+        ltrb: bool | None = True,
+        bbox_prune_threshold: _t.Any = None,
+        total_num_attempts: int | None = -1,
+        quiet: bool | None = False,
+        output_bbox_indices: bool | None = False,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self, boxes: _h.Input, labels: _h.Input | None = None, /, **arguments: _t.Any
+    ) -> list[_DataNode]: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class RandomCropGenerator(_OperatorClass):
+    """`fn.random_crop_generator` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: int | None = None,
+        random_area: _t.Any = ...,
+        random_aspect_ratio: _t.Any = ...,
+        num_attempts: int | None = 10,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, shape: _h.Input, /, **arguments: _t.Any) -> list[_DataNode]: ...
     @_t.overload
     def __call__(
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
@@ -468,6 +1363,57 @@ class RandomResizedCrop(_OperatorClass):
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
     ) -> _t.Any: ...
 
+class Reinterpret(_OperatorClass):
+    """`fn.reinterpret` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
+        rel_shape: _h.ListOf[float] | _DataNode | None = None,
+        src_dims: _h.ListOf[int] | _DataNode | None = None,
+        layout: str | None = None,
+        dtype: _h.DataType | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self, data: _h.Input, shape_input: _h.Input | None = None, /, **arguments: _t.Any
+    ) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Reshape(_OperatorClass):
+    """`fn.reshape` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
+        rel_shape: _h.ListOf[float] | _DataNode | None = None,
+        src_dims: _h.ListOf[int] | _DataNode | None = None,
+        layout: str | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self, data: _h.Input, shape_input: _h.Input | None = None, /, **arguments: _t.Any
+    ) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 class Resize(_OperatorClass):
     """`fn.resize` as a class. That describes the arguments."""
     def __init__(
@@ -485,24 +1431,120 @@ class Resize(_OperatorClass):
         dtype: _h.DataType | None = None,
         minibatch_size: _t.Any = None,
         temp_buffer_hint: _t.Any = None,
-        size: _h.ListOf[float] | _DataNode | None = None,
-        resize_x: float | _DataNode | None = None,
-        resize_y: float | _DataNode | None = None,
-        resize_z: float | _DataNode | None = None,
-        resize_shorter: float | _DataNode | None = None,
-        resize_longer: float | _DataNode | None = None,
         mode: str | None = "default",
         max_size: _h.ListOf[float] | None = None,
         subpixel_scale: bool | None = True,
         roi_start: _h.ListOf[float] | _DataNode | None = None,
         roi_end: _h.ListOf[float] | _DataNode | None = None,
         roi_relative: bool | None = False,
+        size: _h.ListOf[float] | _DataNode | None = None,
+        resize_x: float | _DataNode | None = None,
+        resize_y: float | _DataNode | None = None,
+        resize_z: float | _DataNode | None = None,
+        resize_shorter: float | _DataNode | None = None,
+        resize_longer: float | _DataNode | None = None,
         save_attrs: bool | None = False,
         image_type: _t.Any = None,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
     def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _t.Any: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class ResizeCropMirror(_OperatorClass):
+    """`fn.resize_crop_mirror` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        interp_type: _types.DALIInterpType | _DataNode | None = ...,
+        min_filter: _types.DALIInterpType | _DataNode | None = None,
+        mag_filter: _types.DALIInterpType | _DataNode | None = None,
+        antialias: bool | None = True,
+        dtype: _h.DataType | None = None,
+        minibatch_size: _t.Any = None,
+        temp_buffer_hint: _t.Any = None,
+        mode: str | None = "default",
+        max_size: _h.ListOf[float] | None = None,
+        subpixel_scale: bool | None = True,
+        roi_start: _h.ListOf[float] | _DataNode | None = None,
+        roi_end: _h.ListOf[float] | _DataNode | None = None,
+        roi_relative: bool | None = False,
+        size: _h.ListOf[float] | _DataNode | None = None,
+        resize_x: float | _DataNode | None = None,
+        resize_y: float | _DataNode | None = None,
+        resize_z: float | _DataNode | None = None,
+        resize_shorter: float | _DataNode | None = None,
+        resize_longer: float | _DataNode | None = None,
+        crop: _h.ListOf[float] | _DataNode | None = None,
+        crop_w: float | _DataNode | None = None,
+        crop_h: float | _DataNode | None = None,
+        crop_d: float | _DataNode | None = None,
+        crop_pos_x: float | _DataNode | None = 0.5,
+        crop_pos_y: float | _DataNode | None = 0.5,
+        crop_pos_z: float | _DataNode | None = 0.5,
+        rounding: str | None = "round",
+        mirror: int | _DataNode | None = 0,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Rotate(_OperatorClass):
+    """`fn.rotate` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        size: _h.ListOf[float] | _DataNode | None = None,
+        dtype: _h.DataType | None = None,
+        fill_value: float | None = None,
+        interp_type: _types.DALIInterpType | None = ...,
+        angle: float | _DataNode | None = None,
+        axis: _h.ListOf[float] | _DataNode | None = None,
+        keep_size: bool | None = False,
+        output_dtype: _h.DataType | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class SSDRandomCrop(_OperatorClass):
+    """`fn.ssd_random_crop` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: int | None = None,
+        num_attempts: int | None = 1,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self, images: _h.Input, boxes: _h.Input, labels: _h.Input, /, **arguments: _t.Any
+    ) -> list[_DataNode]: ...
     @_t.overload
     def __call__(
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
@@ -530,5 +1572,257 @@ class Saturation(_OperatorClass):
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
     ) -> _t.Any: ...
 
+class SequenceRearrange(_OperatorClass):
+    """`fn.sequence_rearrange` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        new_order: _h.ListOf[int] | _DataNode | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Shapes(_OperatorClass):
+    """`fn.shapes` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = ...,
+        type: _h.DataType | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Slice(_OperatorClass):
+    """`fn.slice` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        out_of_bounds_policy: str | None = "error",
+        fill_values: _h.ListOf[float] | None = ...,
+        axes: _h.ListOf[int] | _DataNode | None = None,
+        axis_names: str | None = "WH",
+        start: _h.ListOf[int] | _DataNode | None = None,
+        rel_start: _h.ListOf[float] | _DataNode | None = None,
+        end: _h.ListOf[int] | _DataNode | None = None,
+        rel_end: _h.ListOf[float] | _DataNode | None = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
+        rel_shape: _h.ListOf[float] | _DataNode | None = None,
+        normalized_anchor: bool | None = True,
+        normalized_shape: bool | None = True,
+        dtype: _h.DataType | None = None,
+        output_dtype: _h.DataType | None = None,
+        seed: _t.Any = None,
+        image_type: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self,
+        data: _h.Input,
+        anchor: _h.Input | None = None,
+        shape_input: _h.Input | None = None,
+        /,
+        **arguments: _t.Any,
+    ) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Squeeze(_OperatorClass):
+    """`fn.squeeze` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        axes: _h.ListOf[int] | _DataNode | None = None,
+        axis_names: str | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Stack(_OperatorClass):
+    """`fn.stack` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        axis: int | None = 0,
+        axis_name: _t.Any = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, *others: _h.Input, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 TFRecordReader = _ops.readers.TFRecord
+
+class TensorResize(_OperatorClass):
+    """`fn.tensor_resize` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        interp_type: _types.DALIInterpType | _DataNode | None = ...,
+        min_filter: _types.DALIInterpType | _DataNode | None = None,
+        mag_filter: _types.DALIInterpType | _DataNode | None = None,
+        antialias: bool | None = True,
+        dtype: _h.DataType | None = None,
+        minibatch_size: _t.Any = None,
+        temp_buffer_hint: _t.Any = None,
+        mode: str | None = "default",
+        max_size: _h.ListOf[float] | None = None,
+        subpixel_scale: bool | None = True,
+        roi_start: _h.ListOf[float] | _DataNode | None = None,
+        roi_end: _h.ListOf[float] | _DataNode | None = None,
+        roi_relative: bool | None = False,
+        sizes: _h.ListOf[float] | _DataNode | None = None,
+        scales: _h.ListOf[float] | _DataNode | None = None,
+        axes: _h.ListOf[int] | None = None,
+        axis_names: str | None = None,
+        size_rounding: str | None = "round",
+        alignment: _h.ListOf[float] | _DataNode | None = ...,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+TransformTranslation = _ops.transforms.Translation
+
+class Transpose(_OperatorClass):
+    """`fn.transpose` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        perm: _h.ListOf[int] | None = None,
+        transpose_layout: bool | None = True,
+        output_layout: str | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 Uniform = _ops.random.Uniform
+
+class WarpAffine(_OperatorClass):
+    """`fn.warp_affine` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        size: _h.ListOf[float] | _DataNode | None = None,
+        matrix: _t.Any = None,
+        inverse_map: bool | None = True,
+        dtype: _h.DataType | None = None,
+        fill_value: float | None = None,
+        interp_type: _types.DALIInterpType | None = ...,
+        output_dtype: _h.DataType | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self, data: _h.Input, mtx: _h.Input | None = None, /, **arguments: _t.Any
+    ) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Zeros(_OperatorClass):
+    """`fn.zeros` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
+        layout: str | None = None,
+        dtype: _h.DataType | None = ...,
+        seed: _t.Any = None,
+    ) -> None: ...
+    def __call__(self, /, **arguments: _t.Any) -> _DataNode: ...
+
+class ZerosLike(_OperatorClass):
+    """`fn.zeros_like` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        dtype: _h.DataType | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, data_like: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...

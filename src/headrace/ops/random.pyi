@@ -6,6 +6,52 @@ from headrace._graph.nodes import DataNode as _DataNode
 from headrace._surface import hints as _h
 from headrace._surface.classes import OperatorClass as _OperatorClass
 
+class Beta(_OperatorClass):
+    """`fn.random.beta` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: int | None = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
+        dtype: _h.DataType | None = None,
+        alpha: float | _DataNode | None = 1.0,
+        beta: float | _DataNode | None = 1.0,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, shape_like: _h.Input | None = None, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Choice(_OperatorClass):
+    """`fn.random.choice` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        seed: int | None = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
+        p: _h.ListOf[float] | _DataNode | None = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(
+        self, a: _h.Input, shape_like: _h.Input | None = None, /, **arguments: _t.Any
+    ) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 class CoinFlip(_OperatorClass):
     """`fn.random.coin_flip` as a class. That describes the arguments."""
     def __init__(

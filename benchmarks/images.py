@@ -1,0 +1,84 @@
+"""The recipes on photos. `files` is a list, or a function that calls a reader."""
+
+import functools
+import importlib
+
+# Long epochs, so that neither library is measured at starting one.
+EPOCH = 100_000
+
+
+def repeated(folder, files):
+    return files * -(-EPOCH // len(files))
+
+
+def _read(fn, files):
+    read = files if callable(files) else functools.partial(fn.readers.file, files=files)
+    return read(random_shuffle=True, name="Reader")
+
+
+def _normalize(library, x, **more):
+    return library.fn.crop_mirror_normalize(
+        x, dtype=library.types.FLOAT16, mean=[124, 116, 104], std=[58, 57, 57], **more
+    )
+
+
+def _random_crop(fn, jpegs, decoder):
+    x = fn.decoders.image_random_crop(jpegs, random_area=[0.08, 1.0], **decoder)
+    return fn.resize(x, size=[224, 224])
+
+
+def train(library, files, device, decoder):
+    fn = library.fn
+    jpegs, labels = _read(fn, files)
+    return _normalize(
+        library, _random_crop(fn, jpegs, decoder), mirror=fn.random.coin_flip()
+    ), labels
+
+
+def validation(library, files, device, decoder):
+    fn = library.fn
+    jpegs, labels = _read(fn, files)
+    x = fn.resize(fn.decoders.image(jpegs, **decoder), resize_shorter=256)
+    return _normalize(library, x, crop=[224, 224]), labels
+
+
+def randaugment(library, files, device, decoder):
+    fn = library.fn
+    policy = importlib.import_module(f"{library.__name__}.auto_aug.rand_augment")
+    jpegs, labels = _read(fn, files)
+    x = fn.flip(_random_crop(fn, jpegs, decoder), horizontal=fn.random.coin_flip())
+    x = policy.rand_augment(x, n=2, m=9, shape=[224, 224], fill_value=128)
+    # A quarter of the images lose a patch.
+    shape = fn.random.uniform(range=[0.15, 0.55], shape=2) * fn.random.coin_flip(probability=0.25)
+    anchor = fn.random.uniform(range=[0, 1], shape=2) * (1 - shape)
+    x = fn.erase(x, anchor=anchor, shape=shape, axis_names="HW", normalized=True, fill_value=128)
+    return _normalize(library, x), labels
+
+
+def two_views(library, files, device, decoder):
+    """BYOL's views. Both crops come from one decode, which is the faster way in both libraries."""
+    fn = library.fn
+    image = fn.decoders.image(_read(fn, files)[0], **decoder)
+
+    def around(middle, reach):
+        return fn.random.uniform(range=[middle - reach, middle + reach])
+
+    def view(blur, solarize):
+        x = fn.random_resized_crop(image, size=[224, 224])
+        if fn.random.coin_flip(probability=0.8, dtype=library.types.BOOL):
+            x = fn.color_twist(
+                x,
+                brightness=around(1, 0.4),
+                contrast=around(1, 0.4),
+                saturation=around(1, 0.2),
+                hue=around(0, 36),
+            )
+        if fn.random.coin_flip(probability=0.2, dtype=library.types.BOOL):
+            x = fn.saturation(x, saturation=0.0)
+        if fn.random.coin_flip(probability=blur, dtype=library.types.BOOL):
+            x = fn.gaussian_blur(x, sigma=fn.random.uniform(range=[0.1, 2.0]), window_size=23)
+        if solarize and fn.random.coin_flip(probability=solarize, dtype=library.types.BOOL):
+            x = library.math.min(x, library.types.Constant(255).uint8() - x)
+        return _normalize(library, x, mirror=fn.random.coin_flip())
+
+    return view(1.0, 0), view(0.1, 0.2)
