@@ -1,3 +1,4 @@
+import itertools
 import sys
 import threading
 import time
@@ -129,6 +130,28 @@ def test_the_users_exception_names_the_sample_and_origins_carry_over(photos):
     assert [(bad.source, bad.reason) for bad in pipe.bad_samples] == [
         (str(files[3]), "mislabelled")
     ]
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_any_samples_of_a_batch_can_be_dropped(is_fed):
+    refusal = SampleError("unwanted")
+
+    def kept_without(unwanted):
+        def picky(n):
+            if n in unwanted:
+                raise refusal
+            return n
+
+        numbers = counter() if is_fed else fn.readers.file(files=[__file__] * 12)[1]
+        pipe = build(
+            lambda: fn.python_function(numbers, function=picky), batch_size=4, on_error="drop"
+        )
+        return [sample.item() for sample in samples(pipe.run()[0])]
+
+    # An external source has no sample to offer beyond its batch.
+    for count in range(4 if is_fed else 5):
+        for unwanted in itertools.combinations(range(4), count):
+            assert kept_without(unwanted) == [n for n in range(4) if n not in unwanted]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Option, Required
 from headrace._graph.operator import Operator, Step, operator
 from headrace._primitives import gather
-from headrace.errors import ArgumentError, ArgumentTypeError, Error
+from headrace.errors import ArgumentError, ArgumentTypeError, Error, SampleError
 from headrace.tensors import TensorListCPU, TensorListGPU, _TensorList
 
 
@@ -38,6 +38,14 @@ def _arrays(batch: Batch, library: Any) -> list[Any]:
         flat[start:end].reshape(shape)
         for start, end, shape in zip([0, *ends], ends, batch.shapes.tolist(), strict=False)
     ]
+
+
+def _for_sample(error: SampleError, index: int) -> SampleError:
+    own = type(error).__new__(type(error), *error.args)
+    own.__dict__.update(error.__dict__, sample=index)
+    own.__cause__, own.__context__ = error.__cause__, error.__context__
+    own.__suppress_context__ = error.__suppress_context__
+    return own.with_traceback(error.__traceback__)
 
 
 class _UserFunction(Operator):
@@ -91,10 +99,15 @@ class _UserFunction(Operator):
             results = self._results(self.function(*arguments))
             return [replace(_as_batch(workspace, size, data), origins=origins) for data in results]
         rows = []
+        bad: list[SampleError] = []
         for index in range(size):
             try:
                 returned = self.function(*[samples[index] for samples in arguments])
                 rows.append([keep(gather.unwrap(data)) for data in self._results(returned)])
+            except SampleError as error:
+                # All of a batch's bad samples are named together, so that one more pass will do.
+                # The function may raise the same object each time, so each gets a copy.
+                bad.append(_for_sample(error, index))
             except Error as error:
                 error.sample = index
                 raise
@@ -102,6 +115,9 @@ class _UserFunction(Operator):
                 origin = f", from {origins.describe(index)}" if origins else ""
                 failure.add_note(f"  sample:   {index} of its batch{origin}")
                 raise
+        if bad:
+            bad[0].others = bad[1:]
+            raise bad[0]
         return [
             gather.gather_samples(workspace, samples, origins)
             for samples in zip(*rows, strict=True)
