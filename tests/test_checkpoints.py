@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from archives import reading, take, write_recordio, write_tar
 from helpers import build, decoder_device, samples
 
 from headrace import Pipeline, fn
@@ -174,6 +175,28 @@ def test_another_pipeline_is_refused(photos, tmp_path):
             training(root, reader=reader, batch_size=batch_size, checkpoint=checkpoint).build()
     with pytest.raises(ArgumentError, match=r"operators \['readers.file', .*\['random.uniform'\]"):
         build(fn.random.uniform, batch_size=4, checkpoint=checkpoint).build()
+
+
+@pytest.mark.parametrize("kind", ["file", "webdataset", "mxnet"])
+def test_samples_of_the_same_names_and_sizes_are_told_apart(tmp_path, kind):
+    def pipe_of(letters, **options):
+        (folder := tmp_path / letters).mkdir()
+        members = [(f"{i}.jpg", letter.encode() * 9000) for i, letter in enumerate(letters)]
+        for name, data in members:
+            (folder / name).write_bytes(data)
+        arguments = {
+            "file": {"file_root": folder},
+            "webdataset": {"paths": write_tar(folder / "a.tar", members), "ext": "jpg"},
+            "mxnet": {"path": write_recordio(folder / "a.rec", [(d, 0) for _, d in members])},
+        }
+        return reading(getattr(fn.readers, kind), 2, options, **arguments[kind])
+
+    first = pipe_of("abcde")
+    first.run()
+    with pytest.raises(ArgumentError, match=r"another data set: .* other bytes"):
+        pipe_of("vwxyz", checkpoint=first.checkpoint()).build()
+    mended = pipe_of("abCde", checkpoint=first.checkpoint())
+    assert [row[0][:1] for row in take(mended, 2)] == [b"C", b"d"]
 
 
 def test_what_is_not_a_sound_checkpoint_is_named(photos, tmp_path):

@@ -216,6 +216,18 @@ def test_a_long_outage_raises_and_still_loses_nothing(bucket, rclone, monkeypatc
     assert take(pipe, 256) == take(pipe_of("tar", bucket), 256)
 
 
+@pytest.mark.parametrize("kind", ["list", "tar"])
+def test_a_checkpoint_can_be_taken_during_an_outage(bucket, rclone, kind):
+    pipe, local = pipe_of(kind, "s3://data"), pipe_of(kind, bucket)
+    assert take(pipe, 16) == take(local, 16)
+    rclone.kill()
+    start = time.monotonic()
+    checkpoint = pipe.checkpoint()
+    assert time.monotonic() - start < 30
+    pipe.close()
+    assert take(pipe_of(kind, bucket, options={"checkpoint": checkpoint})) == take(local)
+
+
 def test_closing_does_not_wait_out_the_retries(rclone):
     pipe = pipe_of("tar", "s3://data")
     pipe.run()

@@ -55,6 +55,7 @@ class ArchiveReader(Reader):
             len(table),
             self.archives.is_remote,
             lambda: [table["size"]],
+            self.archives.glimpse,
             archive_sizes=np.array(list(map(len, tables))),
         )
 

@@ -30,14 +30,19 @@ class Contents:
     is_remote: bool
     # Buffers that tell data sets apart, wherever they are stored. Checkpoints hold their digest.
     listing: Callable[[], Iterable[Any]]
-    # Where a listing says nothing of the bytes: the files, of which a few are measured.
-    files: FileTable | None = None
+    # A listing says nothing of the bytes, so a few samples are looked at, with `access.glimpse`.
+    glimpse: Callable[[int], tuple[int | None, str | None]]
     # Where samples lie in archives: how many each has.
     archive_sizes: Array | None = None
 
     @classmethod
     def of_files(cls, table: FileTable, *annotations: Array) -> "Contents":
-        return cls(len(table), table.is_remote, lambda: (table.names.digest(), *annotations), table)
+        return cls(
+            len(table),
+            table.is_remote,
+            lambda: (table.names.digest(), *annotations),
+            lambda index: access.glimpse(table.path(index)),
+        )
 
 
 def spread(size: int, most: int) -> list[int]:
@@ -60,6 +65,12 @@ def _digest(buffers: Iterable[Any]) -> str:
     for buffer in buffers:
         digest.update(buffer.ravel().data if isinstance(buffer, np.ndarray) else buffer)
     return digest.hexdigest()[:32]
+
+
+def _mostly_differ(saved: Sequence[Any], own: Sequence[Any]) -> bool:
+    """Mending a broken file or two does not make it another data set. None is unknown."""
+    known = [pair for pair in zip(saved, own, strict=False) if None not in pair]
+    return sum(a != b for a, b in known) > len(own) / 2
 
 
 class Reader(Seeded):
@@ -166,13 +177,16 @@ class Reader(Seeded):
 
     @functools.cached_property
     def _identity(self) -> dict[str, Any]:
-        files = self._contents.files
-        probes = [files.path(index) for index in spread(len(files), _PROBES)] if files else []
+        contents = self._contents
+        glimpses = access.map_concurrently(
+            contents.glimpse, spread(contents.size, _PROBES), _PROBES
+        )
         return {
-            "samples": self._contents.size,
-            "listing": _digest(self._contents.listing()),
+            "samples": contents.size,
+            "listing": _digest(contents.listing()),
             "weights": None if self.weights is None else _digest([self.weights]),
-            "file_sizes": access.map_concurrently(access.size_or_none, probes, _PROBES),
+            "file_sizes": [size for size, _ in glimpses],
+            "contents": [digest for _, digest in glimpses],
         }
 
     def identity(self) -> dict[str, Any]:
@@ -187,10 +201,10 @@ class Reader(Seeded):
             return "it had other samples, other labels or another order"
         if saved["weights"] != own["weights"]:
             return "it had other `weights`"
-        # Mending a broken file or two does not make it another data set.
-        changed = sum(a != b for a, b in zip(saved["file_sizes"], own["file_sizes"], strict=False))
-        if changed > len(own["file_sizes"]) / 2:
+        if _mostly_differ(saved["file_sizes"], own["file_sizes"]):
             return "its files had the same names, but other sizes"
+        if _mostly_differ(saved.get("contents", ()), own["contents"]):
+            return "its samples had the same sizes, but other bytes"
         return None
 
     def meta(self) -> dict[str, int]:

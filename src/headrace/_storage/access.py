@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fnmatch
 import glob
+import hashlib
 import io
 import os
 import re
@@ -15,11 +16,13 @@ from headrace._disk import replace_file
 from headrace._storage import paths
 from headrace._storage.remote import Client, Stamp
 from headrace._threads import Threads, stopping_event
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, StorageError
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 _WILDCARD = re.compile(r"[*?[]")
+_INDEX_ENDINGS = (".idx", ".index")
+_GLIMPSE = 4096
 
 
 @contextlib.contextmanager
@@ -96,6 +99,22 @@ def size_or_none(path: str) -> int | None:
     return None
 
 
+def glimpse(path: str, offset: int = 0, size: int | None = None) -> tuple[int | None, str | None]:
+    """The size of a file or of a part of it, and a digest of some bytes from its middle.
+
+    What cannot be read at the first try is None, so that an outage holds up no checkpoint.
+    """
+    with contextlib.suppress(OSError, StorageError):
+        remote = Client(stopping_event(), retries=False) if paths.is_url(path) else None
+        known = remote.stamp(path) if remote else stamp(path)
+        size = known.size if size is None else size
+        count = min(size, _GLIMPSE)
+        read = remote.read_range if remote else read_range
+        data = read(path, known, offset + (size - count) // 2, count)
+        return size, hashlib.sha256(data).hexdigest()[:8]
+    return size, None
+
+
 def list_folder(folder: str) -> tuple[list[str], list[str]]:
     """The subfolders and the files, in byte order."""
     folders: list[str] = []
@@ -145,6 +164,8 @@ def _glob(pattern: str, what: str) -> list[str]:
         found = list(_glob_url(f"{scheme}//{bucket}", key.rstrip("/").split("/")))
     else:
         found = [path for path in glob.glob(pattern, recursive=True) if not os.path.isdir(path)]
+    if what != "index":  # `train-*` matches the index files that lie beside the archives too
+        found = [path for path in found if not path.endswith(_INDEX_ENDINGS)]
     if not found:
         raise ArgumentError(f"No {what} matches {paths.absolute(pattern)}.")
     return sorted(found, key=os.fsencode)

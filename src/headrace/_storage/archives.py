@@ -10,7 +10,7 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Array, Batch, Origins, Workspace
 from headrace._enums import DALIDataType
-from headrace._storage import paths
+from headrace._storage import access, paths
 from headrace._storage.containers import Container
 from headrace._storage.file_table import download, opening_files, raise_for
 from headrace._storage.indexing import Archive, confirm
@@ -48,6 +48,14 @@ class Archives:
 
     def holding(self, index: int) -> Archive:
         return self._archives[int(self.table["archive"][index, 0])]
+
+    def glimpse(self, index: int) -> tuple[int | None, str | None]:
+        """Of a sample's largest part."""
+        parts = self.table[index]
+        _, _, offset, size = parts[parts["size"].argmax()].tolist()
+        if offset < 0:  # a member that cannot be read
+            return size, None
+        return access.glimpse(self.holding(index).path, offset, size)
 
     def read(
         self,

@@ -92,7 +92,7 @@ def _split(url: str) -> tuple[str, str]:
 class Client:
     """Requests are tried again until the time-out, or until `stopping` is set."""
 
-    def __init__(self, stopping: threading.Event | None = None) -> None:
+    def __init__(self, stopping: threading.Event | None = None, *, retries: bool = True) -> None:
         self._obstore, process = _load()
         if process != os.getpid():
             raise Error(
@@ -102,7 +102,7 @@ class Client:
                 "fork.",
             )
         self._stopping = stopping or threading.Event()
-        self._timeout = _timeout()
+        self._timeout, self._retries = _timeout(), retries
         self._settings = frozenset(
             (k, os.environ[k]) for k in os.environ if k.startswith(_SETTINGS)
         )
@@ -125,7 +125,7 @@ class Client:
                 detail = " ".join(str(error).partition("Debug source")[0].split())[:400]
             if not _WORTH_RETRYING.search(detail):
                 raise _refusal(url, detail)
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or not self._retries:
                 raise StorageError(
                     f"{url} gave no answer in {self._timeout:g} seconds of trying: {detail}",
                     "Once the server is back, run() goes on with the same batch. To wait longer, "
