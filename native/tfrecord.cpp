@@ -13,10 +13,10 @@ constexpr char kNotAnExample[] = "the record is not a tf.train.Example";
 u32 masked(u32 checksum) { return (checksum >> 15 | checksum << 17) + 0xA282EAD8; }
 
 // Some writers leave both checksums 0.
-bool has_checksums(Window& bytes, i64 start) { return bytes.get<u32>(start + 8) != 0; }
+bool has_length_checksum(Window& bytes, i64 start) { return bytes.get<u32>(start + 8) != 0; }
 
 bool starts_record(Window& bytes, i64 start) {
-  if (!has_checksums(bytes, start)) return bytes.get<u64>(start) - 1 < u64(1) << 31;
+  if (!has_length_checksum(bytes, start)) return bytes.get<u64>(start) - 1 < u64(1) << 31;
   return bytes.get<u32>(start + 8) == masked(crc32c(bytes.at(start, 8), 8));
 }
 
@@ -49,6 +49,8 @@ template <class Visit>
 void for_each_field(Window& bytes, Range rest, Visit visit) {
   while (rest.begin < rest.end) {
     const u64 tag = take_varint(bytes, rest);
+    // No field has the number 0. A run of zeros, which also wipes the checksums, ends here.
+    if (tag >> 3 == 0) throw BadData(kNotAnExample);
     u64 length;
     switch (tag & 7) {
       case 0: {
@@ -167,7 +169,8 @@ class CheckedRecord {
 
   void check() {
     const u32 stated = window.get<u32>(window.size() - kTail);
-    if (has_checksums(window, 0) && stated != masked(crc32c(next_, end_ - next_, sum_))) {
+    const bool has_checksums = stated != 0 || has_length_checksum(window, 0);
+    if (has_checksums && stated != masked(crc32c(next_, end_ - next_, sum_))) {
       throw BadData("the record is damaged: it does not match its checksum");
     }
   }

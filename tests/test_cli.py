@@ -1,9 +1,11 @@
 import sys
 
-from archives import pairs, write_recordio, write_tar, write_tfrecord
+import pytest
+from archives import pairs, reading, take, write_recordio, write_tar, write_tfrecord
 from click.testing import CliRunner
 from helpers import shell
 
+from headrace import fn
 from headrace._cli import main
 
 
@@ -35,6 +37,24 @@ def test_index_names_each_bad_file_and_does_the_rest(tmp_path):
     assert "notes.txt is not a tar archive" in result.output
     assert "missing cannot be read" in result.output
     assert [path.name for path in out.iterdir()] == ["good.idx"]
+
+
+@pytest.mark.parametrize("name", ["a b.jpg", "IMG 20 01 b.jpg", "a.b c.jpg", "a\tb.jpg"])
+def test_an_index_holds_names_with_spaces(tmp_path, name):
+    path = write_tar(tmp_path / "a.tar", [(name, b"1"), ("z.jpg", b"2")])
+    assert CliRunner().invoke(main, ["index", str(path)]).exit_code == 0
+    arguments = {"paths": path, "index_paths": tmp_path / "a.idx", "ext": "jpg;b c.jpg"}
+    assert take(reading(fn.readers.webdataset, **arguments)) == [(b"1",), (b"2",)]
+
+
+@pytest.mark.parametrize(
+    "name", ["a.", "a.jpg ", "Dr. Who.jpg", "a.jpg 5 6 b.jpg", "a\nb.jpg", "a\rb.jpg"]
+)
+def test_no_index_is_written_that_would_be_misread(tmp_path, name):
+    path = write_tar(tmp_path / "a.tar", [(name, b"1")])
+    result = CliRunner().invoke(main, ["index", str(path)])
+    assert f"cannot hold the member {name!r}" in result.output
+    assert not (tmp_path / "a.idx").exists()
 
 
 def test_index_never_writes_one_file_twice(tmp_path):

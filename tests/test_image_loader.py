@@ -172,6 +172,11 @@ def test_one_ranks_state_serves_all_and_no_other_loader(source, photos):
         restored.load_state_dict({})
 
 
+def test_the_home_folder(data, monkeypatch):
+    monkeypatch.setenv("HOME", str(data))
+    assert sorted(epoch(load("~/folder"))) == list(range(COUNT))
+
+
 def test_bad_files(data, tmp_path):
     root = shutil.copytree(data / "folder", tmp_path / "copy")
     (root / "c/8.PNG").write_bytes(b"not an image")

@@ -206,11 +206,27 @@ def test_names_that_end_in_a_number_or_have_a_real_backslash(tmp_path):
         ("a.jpg;1\nb.jpg;1,234", "(?s)Line 2.*comma in 1,234 is ambiguous"),
         ("a.jpg,1,2\nb.jpg,,2", "Line 2"),
         ("path,label", "names no files"),
+        ("a.jpg 1,5", "(?s)Line 1.*comma in 1,5 is ambiguous"),
+        ("a.jpg 1,2,3", "Line 1"),
+        ("a.jpg\t1 2;3", "Line 1"),
     ],
 )
 def test_nothing_in_a_list_is_guessed(tmp_path, text, complaint):
     with pytest.raises(ArgumentError, match=complaint):
         listed(tmp_path, text)
+
+
+def test_lists_that_were_joined_keep_no_byte_order_mark(tmp_path):
+    (make(tmp_path, "a.jpg", "b.jpg") / "list.txt").write_text(
+        "\ufeffa.jpg 3\n\ufeffb.jpg 4\n", "utf-8"
+    )
+    assert [label for _, label in read(2, file_list=tmp_path / "list.txt")] == [3, 4]
+
+
+@pytest.mark.parametrize("argument", ["file_root", "file_list"])
+def test_an_unknown_kind_of_url_is_named(argument):
+    with pytest.raises(ArgumentError, match=r"(?s)^gcs://data/x is a kind of URL.*gs://"):
+        reader(**{argument: "gcs://data/x"}).build()
 
 
 def test_a_file_list_does_not_depend_on_the_locale(tmp_path):

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import pytest
-from archives import RECORDIO_MAGIC, reading, take, write_recordio, write_tfrecord
+from archives import RECORDIO_MAGIC, reading, take, write_recordio, write_tar, write_tfrecord
 from click.testing import CliRunner
 from helpers import assert_same, decoder_device, encode, picture, pillow_decode, python, samples
 
@@ -229,6 +229,35 @@ def test_writers_that_leave_out_checksums_and_packing(tmp_path):
     (tmp_path / "a").write_bytes(struct.pack("<QI", len(example), 0) + example + bytes(4))
     features = {"i": VarLenFeature(int64, 0), "f": VarLenFeature(float32, 0)}
     assert take(tfrecord(tmp_path / "a", features)) == [([5, 150], [1.5])]
+
+
+@pytest.mark.parametrize("size", [40, 41])
+def test_zeros_over_the_checksums_do_not_switch_them_off(tmp_path, size):
+    sound = write_tfrecord(tmp_path / "a", [{"data": b"x" * size}]).read_bytes()
+    without_length_checksum = sound[:8] + bytes(4) + sound[12:].replace(b"xxxx", b"xyxx")
+    for damaged in (without_length_checksum, sound[:8].ljust(len(sound), b"\0")):
+        (tmp_path / "a").write_bytes(damaged)
+        with pytest.raises(SampleError, match=r"its checksum|not a tf\.train\.Example"):
+            tfrecord(tmp_path / "a").run()
+
+
+def test_a_wildcard_leaves_out_index_files(records):
+    index(records.write([b"a", b"b"]))
+    pattern = records.path.with_name("a*")
+    for arguments in ({}, {"index_path": f"{pattern}.idx"}):
+        assert [row[0] for row in take(records.read(pattern, **arguments))] == [b"a", b"b"]
+
+
+def test_the_wrong_reader_is_a_mistake_and_no_damage(records, tmp_path):
+    path = records.write([b"a", b"b"])
+    right, wrong = ("mxnet", tfrecord) if records.read is mxnet else ("tfrecord", mxnet)
+    for pipe, advice in [
+        (wrong(path, options=SKIP), right),
+        (reading(fn.readers.webdataset, options=SKIP, paths=path, ext="jpg"), right),
+        (records.read(write_tar(tmp_path / "t", [("a.jpg", b"a")]), options=SKIP), "webdataset"),
+    ]:
+        with pytest.raises(ArgumentError, match=f"Read it with fn.readers.{advice}"):
+            pipe.build()
 
 
 def test_an_index_may_select_records(tmp_path):

@@ -19,6 +19,7 @@ from headrace.errors import ArgumentError
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 _EXTENSION = re.compile(r"\.[0-9]*[^\W\d]\w*")
+_HOLDS_A_LABEL = re.compile(rf"{_EXTENSION.pattern}(?:\s+{_NUMBER.pattern})+$")
 _CONTENT = re.compile(r"[^\s,;]")
 _SPACES = " "
 _CHUNK = 1 << 20
@@ -60,7 +61,13 @@ def _is_entry(fields: list[str]) -> bool:
 
 
 def _find_separator(line: str) -> str | None:
-    return next((s for s in ("\t", ";", ",", _SPACES) if _is_entry(_split(line, s))), None)
+    for separator in ("\t", ";", ",", _SPACES):
+        fields = _split(line, separator)
+        # In `a.jpg 1,2` the name is not "a.jpg 1".
+        name_is_clear = separator == _SPACES or line[0] == '"'
+        if _is_entry(fields) and (name_is_clear or not _HOLDS_A_LABEL.search(fields[0])):
+            return separator
+    return None
 
 
 def _label(text: str, separator: str) -> float:
@@ -81,7 +88,8 @@ def text_chunks(path: str, what: str) -> Iterator[tuple[int, str]]:
             text = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", "surrogateescape")
             number = 1
             while chunk := text.read(_CHUNK) + text.readline():
-                yield number, chunk
+                # Lists that were joined with `cat` have a byte order mark at the start of each.
+                yield number, chunk.removeprefix("\ufeff").replace("\n\ufeff", "\n")
                 number += chunk.count("\n")
     except UnicodeError as error:
         raise ArgumentError(f"The {what} {path} is not valid text: {error}.") from None

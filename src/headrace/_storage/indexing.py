@@ -11,7 +11,7 @@ import numpy as np
 from headrace._storage import access, index_cache, paths
 from headrace._storage.containers import BadIndexLine, Container, Listing
 from headrace._storage.file_list import text_chunks
-from headrace._storage.records import RecordIo
+from headrace._storage.records import RecordIo, TfRecord
 from headrace._storage.remote import Stamp
 from headrace._storage.tar import Tar
 from headrace.errors import ArgumentError, _warn
@@ -30,6 +30,18 @@ class Archive:
     index_path: str | None = None
 
 
+def _refuse_other_containers(container: Container, archive: Archive) -> None:
+    """The wrong reader is a mistake in the program, and must not pass for damage."""
+    for other, reader in ((Tar(), "webdataset"), (TfRecord(), "tfrecord"), (RecordIo(), "mxnet")):
+        if other.name != container.name:
+            listing = other.scan(archive.path, archive.stamp)
+            if len(listing) and not listing.problem:
+                raise ArgumentError(
+                    f"{archive.path} is a {other.noun}, not a {container.noun}.",
+                    f"Read it with fn.readers.{reader}.",
+                )
+
+
 def _walked(container: Container, archive: Archive) -> Archive:
     path, stamp = archive.path, archive.stamp
     archive = replace(archive, index_path=None)
@@ -38,6 +50,8 @@ def _walked(container: Container, archive: Archive) -> Archive:
     has_settled = paths.is_url(path) or abs(time.time_ns() - int(stamp.version)) > _TICK_NANOSECONDS
     with access.reporting(container.noun, path):
         listing = container.scan(path, stamp)
+        if listing.problem and not len(listing):
+            _refuse_other_containers(container, archive)
     if has_settled and not listing.problem:
         index_cache.store(container, path, stamp, listing)
     return replace(archive, listing=listing)

@@ -5,8 +5,11 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from headrace.errors import ArgumentError
+
 _SCHEMES = ("s3", "s3a", "gs", "az", "http", "https")
 _URL = re.compile(f"(?:{'|'.join(_SCHEMES)})://")
+_ANY_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:(?=//)")
 _BRACES = re.compile(r"\{([^{}]*(?:,|\.\.)[^{}]*)\}")
 _RANGE = re.compile(r"([0-9]+)\.\.([0-9]+)")
 _MANGLED_URL = re.compile(f"^({'|'.join(_SCHEMES)}):/(?!/)")
@@ -32,7 +35,15 @@ def mended(path: str) -> str:
 def absolute(path: str) -> str:
     """It keeps working after the program changes its directory."""
     path = mended(path)
-    return path if is_url(path) else os.path.join(os.getcwd(), path)
+    if is_url(path):
+        return path
+    if (scheme := _ANY_URL.match(path)) and not os.path.lexists(scheme[0]):
+        raise ArgumentError(
+            f"{path} is a kind of URL that Headrace cannot read.",
+            "Give a plain path, or a URL that starts with "
+            f"{', '.join(f'{s}://' for s in _SCHEMES)}.",
+        )
+    return os.path.join(os.getcwd(), path)
 
 
 def join(folder: str, name: str) -> str:

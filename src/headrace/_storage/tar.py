@@ -116,6 +116,17 @@ def _parse_lines(lines: Sequence[str], pattern: re.Pattern[str]) -> list[str]:
     return words
 
 
+def _reads_back(words: tuple[str, ...]) -> bool:
+    """An index has no way to quote, so spaces in a name can make its entry mean something else."""
+    text = " ".join(words)
+    if tuple(text.split()) == words:
+        return True
+    if "\r" in text or words[-1] != words[-1].strip():
+        return False
+    entry = _NAMED_ENTRY.match(text)
+    return entry is not None and entry.groups() == words
+
+
 class Tar(Container):
     name = "tar"
     noun = "tar archive"
@@ -152,13 +163,14 @@ class Tar(Container):
         for sample, extension, (offset, size, name) in members:
             if sample < 0:
                 continue
-            if offset < 0 or "\n" in name or "\r" in name:
+            words = grouped.extension_names[extension], str(offset), str(size), name
+            if offset < 0 or not _reads_back(words):
                 raise ArgumentError(
                     f"An index file cannot hold the member {name!r}: it is a broken link, a sparse "
-                    "file, or has a line break in its name.",
+                    "file, or has a name that would not be read back.",
                     "Read the archive without an index file.",
                 )
-            lines[sample].append(f"{grouped.extension_names[extension]} {offset} {size} {name}")
+            lines[sample].append(" ".join(words))
         return f"v1.2 {len(lines)}\n" + "".join(" ".join(line) + "\n" for line in lines)
 
     def corrected(self, index: Listing, read: Callable[[int, int], bytes]) -> Listing:

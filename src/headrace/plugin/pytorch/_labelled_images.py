@@ -160,7 +160,10 @@ def _names_tars(path: str) -> bool:
 def open_source(source: Any, classes: Any) -> Folder | Tars:
     if classes is not None:
         classes = parse_value("classes", values.list_of(values.text), classes)
-    given = [paths.absolute(p) for p in parse_value("source", values.list_of(values.path), source)]
+    given = [
+        paths.absolute(os.path.expanduser(path))  # ImageFolder takes `~` too
+        for path in parse_value("source", values.list_of(values.path), source)
+    ]
     if len(given) != 1 or _names_tars(given[0]):
         return Tars(given, classes)
     (root,) = given
