@@ -285,6 +285,14 @@ def test_an_iterator_finds_its_epoch_from_a_bare_pipelines_checkpoint(photos):
     assert (len(iterator), len(list(iterator))) == (3, 2)
 
 
+def test_an_iterator_warns_of_a_pipeline_that_is_inside_an_epoch():
+    pipe = reading(fn.readers.file, 2, files=[__file__] * 5, pad_last_batch=True)
+    assert len(list(DALIGenericIterator(pipe, ["x", "y"], reader_name="Reader"))) == 3
+    next(DALIGenericIterator(pipe, ["x", "y"], reader_name="Reader"))
+    with pytest.warns(HeadraceWarning, match="already given 1 of an epoch's batches"):
+        DALIGenericIterator(pipe, ["x", "y"], reader_name="Reader")
+
+
 def test_iterators_refuse_other_settings_and_mixed_steps(photos):
     iterator = DALIGenericIterator(counting(photos), ["n"], reader_name="R")
     next(iterator)

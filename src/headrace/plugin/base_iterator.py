@@ -149,9 +149,24 @@ class _DaliBaseIterator:
             return None
         return self._epoch_rule.epoch(self._cursor.epoch_number, self._cursor.batches_before)
 
+    def _warn_if_out_of_step(self) -> None:
+        """Padding is cut off by counting, so the epochs must start where the reader's do."""
+        rule, epoch = self._epoch_rule, self._this_epoch
+        if not (epoch and isinstance(rule, ReaderEpochs) and rule.metas[0]["pad_last_batch"]):
+            return
+        for pipeline in self._pipes:
+            if taken := pipeline._progress().step % (epoch.batches + epoch.skipped):
+                _warn(
+                    f"The pipeline has already given {taken} of an epoch's batches, so this "
+                    "iterator's epochs will miss some samples and repeat others. Give it a new "
+                    "pipeline."
+                )
+                return
+
     def _resume(self) -> None:
         """Takes up the epoch that the pipelines' checkpoints were taken in."""
         if not any(pipeline.is_restored_from_checkpoint for pipeline in self._pipes):
+            self._warn_if_out_of_step()
             return
         steps = [pipeline._progress().step for pipeline in self._pipes]
         if len(set(steps)) > 1:
