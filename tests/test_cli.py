@@ -57,6 +57,14 @@ def test_no_index_is_written_that_would_be_misread(tmp_path, name):
     assert not (tmp_path / "a.idx").exists()
 
 
+def test_an_unknown_kind_of_url_does_not_become_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_tar(tmp_path / "a.tar", pairs([0]))
+    result = CliRunner().invoke(main, ["index", "a.tar", "-o", "gcs://data"])
+    assert "gcs://data is a kind of URL" in result.output
+    assert not (tmp_path / "gcs:").exists()
+
+
 def test_index_never_writes_one_file_twice(tmp_path):
     result = CliRunner().invoke(main, ["index", "a/x.tar", "b/x.tar", "-o", str(tmp_path)])
     assert (result.exit_code, "same index" in result.output) == (1, True)

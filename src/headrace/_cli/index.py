@@ -66,7 +66,7 @@ def index(files: tuple[str, ...], output_dir: str | None) -> None:
     """
     try:
         jobs = {path: _index_path(path, output_dir) for path in access.expand(files, "archive")}
-        if output_dir and not paths.is_url(output_dir):
+        if output_dir and not paths.is_url(paths.absolute(output_dir)):
             with access.reporting("folder", output_dir, "made"):
                 os.makedirs(output_dir, exist_ok=True)
     except Error as error:
