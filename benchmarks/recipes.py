@@ -25,7 +25,12 @@ RECIPES = {
     "randaugment": Recipe(images.randaugment, has_conditionals=True),
     "two_views": Recipe(images.two_views, has_conditionals=True),
     "ssd": Recipe(detection.ssd, detection.make_ssd_data, batch_size=128),
-    "unet3d": Recipe(volumes.unet3d, volumes.make_unet3d_data, batch_size=4, decodes=False),
+    "unet3d": Recipe(
+        volumes.unet3d,
+        lambda folder, _: volumes.make_unet3d_data(folder),
+        batch_size=4,
+        decodes=False,
+    ),
 }
 
 

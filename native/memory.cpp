@@ -10,6 +10,10 @@
 namespace headrace {
 namespace {
 
+// Branches ask for ever new sizes, and freeing a block waits for the whole GPU. So smaller blocks
+// than this are never exchanged for larger ones, and serve a wide range of sizes.
+constexpr size_t kLargeBlock = 64 << 20;
+
 using cuda::driver;
 
 // Smaller host blocks come from malloc. Larger ones are mapped, so that freeing really returns
@@ -63,7 +67,7 @@ Buffer MemoryPool::allocate(size_t size) {
   if (caches(size)) {
     block.capacity = round_capacity(block.capacity);
     // The new block can serve whatever these served, so the pool stops growing.
-    free_idle(block.capacity * 2 / 3, block.capacity);
+    free_idle(std::max(block.capacity * 2 / 3, kLargeBlock), block.capacity);
   }
   block.data = system_allocate(block.capacity);
   if (!block.data) {
@@ -80,7 +84,8 @@ Buffer MemoryPool::allocate(size_t size) {
 }
 
 bool MemoryPool::take_idle(size_t size, bool may_wait, Block& block) {
-  const size_t largest = round_capacity(size + size / 2 + 1);
+  const size_t largest =
+      std::max(round_capacity(size + size / 2 + 1), std::min(4 * size, kLargeBlock));
   {
     std::lock_guard lock(mutex_);
     auto best = idle_.end(), oldest_busy = idle_.end();

@@ -1,5 +1,6 @@
 """The operators that send each sample down a branch of its own, and join the branches again."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -57,28 +58,26 @@ class Partition(_Branching):
         numbers = _numbers(condition) != 0 if self.by_truth else _numbers(condition)
         if numbers.dtype.kind == "f":
             raise ArgumentTypeError(f"A branch is chosen by a whole number, not a {numbers.dtype}.")
-        members: list[list[tuple[int, int]]] = [[] for _ in range(self.cases)]
-        for index, (case, slot) in enumerate(
-            zip(numbers.tolist(), step.slots.tolist(), strict=True)
-        ):
-            if not 0 <= case < self.cases:
-                raise ArgumentError(f"There is no branch {case} among {self.cases}.", sample=index)
-            members[case].append((index, slot))
-        return [Batch.of_dense(np.array(rows, np.int64).reshape(-1, 2)) for rows in members]
-
-
-@operator("_union")
-class Union(_Branching):
-    """Gives the branch that has the samples of all these."""
-
-    devices = ("cpu",)
-    inputs = ()
-    variadic_inputs = "branches"
-
-    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        slots = sorted(slot for branch in inputs for slot in branch.flat()[1::2].tolist())
-        rows = np.array([step.slots.searchsorted(slots), slots], np.int64)
-        return [Batch.of_dense(np.ascontiguousarray(rows.T))]
+        if not self.by_truth and (wrong := (numbers < 0) | (numbers >= self.cases)).any():
+            sample = int(wrong.argmax())
+            raise ArgumentError(
+                f"There is no branch {numbers[sample]} among {self.cases}.", sample=sample
+            )
+        rows = np.empty((step.size, 2), np.int64)
+        rows[:, 0] = order = np.concatenate(
+            [np.flatnonzero(numbers == k) for k in range(self.cases)]
+        )
+        rows[:, 1] = step.slots[order]
+        whole = Batch.of_dense(rows)
+        ends = itertools.accumulate(
+            np.bincount(numbers.astype(int), minlength=self.cases).tolist(), initial=0
+        )
+        return [
+            Batch(
+                rows, whole.address + begin * rows.strides[0], whole.shapes[begin:end], whole.dtype
+            )
+            for begin, end in itertools.pairwise(ends)
+        ]
 
 
 @operator("_take")

@@ -10,7 +10,7 @@ from headrace._graph.nodes import DataNode, as_data_node
 from headrace.auto_aug.core import augmentation
 from headrace.errors import ArgumentError
 
-_IMAGE_AXES = {"axes": [-3, -2], "keep_dims": True}
+_IMAGE_AXES: dict[str, Any] = {"axes": [-3, -2], "keep_dims": True}
 
 
 def warp_x_param(magnitude: float) -> list[float]:
