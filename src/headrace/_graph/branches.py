@@ -80,6 +80,20 @@ class Partition(_Branching):
         ]
 
 
+@operator("_union")
+class Union(_Branching):
+    """Gives the branch that has the samples of all these."""
+
+    devices = ("cpu",)
+    inputs = ()
+    variadic_inputs = "branches"
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        slots = sorted(slot for branch in inputs for slot in branch.flat()[1::2].tolist())
+        rows = np.array([step.slots.searchsorted(slots), slots], np.int64)
+        return [Batch.of_dense(np.ascontiguousarray(rows.T))]
+
+
 @operator("_take")
 class Take(_Branching):
     """Brings a batch into a branch."""
