@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import detection
 import images
+import speech
 import volumes
 
 
@@ -31,6 +32,7 @@ RECIPES = {
         batch_size=4,
         decodes=False,
     ),
+    "speech": Recipe(speech.speech, speech.make_speech_data, batch_size=64, decodes=False),
 }
 
 

@@ -607,3 +607,38 @@ def draw_augmentations(
     drawn: _Array,
     /,
 ) -> None: ...
+def filter_signals(
+    lane: Lane,
+    on_gpu: bool,
+    signals: _Array,
+    filter: int,
+    setting: int,
+    weights: _Array,
+    bands: _Array,
+    maxima: int,
+    /,
+) -> None: ...
+def compute_spectra(
+    lane: Lane,
+    on_gpu: bool,
+    signals: _Array,
+    window: _Array,
+    step: int,
+    padding: int,
+    reflects: bool,
+    takes_root: bool,
+    /,
+) -> None: ...
+def find_sound(
+    lane: Lane,
+    on_gpu: bool,
+    signals: _Array,
+    begins: int,
+    lengths: int,
+    window: int,
+    ratio: float,
+    reference: float,
+    /,
+) -> None: ...
+def read_flac_headers(files: _Array, sizes: _Array, headers: _Array, /) -> None: ...
+def decode_flac(lane: Lane, jobs: _Array, /) -> list[tuple[int, str]]: ...

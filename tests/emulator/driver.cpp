@@ -22,6 +22,7 @@
 #include "random.cu"
 #include "separable.cu"
 #include "reduce.cu"
+#include "signal.cu"
 #include "strided.cu"
 #include "transform.cu"
 #include "warp.cu"

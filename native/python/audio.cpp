@@ -1,0 +1,100 @@
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "../flac.h"
+#include "../signals.h"
+#include "bindings.h"
+
+namespace headrace {
+namespace {
+
+void py_filter_signals(Lane& lane, bool on_gpu, nb::handle py_signals, i32 filter, i32 setting,
+                       nb::handle py_weights, nb::handle py_bands, u64 maxima) {
+  const auto signals = Records<const Signal>(py_signals).copy();
+  const Records<const float> weights(py_weights);
+  const Records<const i32> bands(py_bands);
+  const UnlockedIf unlocked(true);
+  filter_signals(lane, on_gpu, signals,
+                 {{},
+                  nullptr,
+                  Filter1d(filter),
+                  setting,
+                  weights.data(),
+                  reinterpret_cast<const MatrixBand*>(bands.data()),
+                  reinterpret_cast<const float*>(maxima)},
+                 weights.size(), bands.rows());
+}
+
+void py_compute_spectra(Lane& lane, bool on_gpu, nb::handle py_signals, nb::handle py_window,
+                        i32 step, i32 padding, bool reflects, bool takes_root) {
+  const auto signals = Records<const Signal>(py_signals).copy();
+  const Records<const float> window(py_window);
+  const UnlockedIf unlocked(true);
+  compute_spectra(lane, on_gpu, signals,
+                  {{},
+                   nullptr,
+                   nullptr,
+                   window.data(),
+                   i32(window.size()),
+                   step,
+                   padding,
+                   reflects,
+                   takes_root,
+                   0,
+                   0,
+                   nullptr,
+                   0});
+}
+
+void py_find_sound(Lane& lane, bool on_gpu, nb::handle py_signals, u64 begins, u64 lengths,
+                   i64 window, double ratio, double reference) {
+  const auto signals = Records<const Signal>(py_signals).copy();
+  const UnlockedIf unlocked(true);
+  find_sound(lane, on_gpu, signals,
+             {{},
+              nullptr,
+              nullptr,
+              nullptr,
+              reinterpret_cast<i32*>(begins),
+              reinterpret_cast<i32*>(lengths),
+              window,
+              ratio,
+              reference});
+}
+
+// A row of `headers` is the length, the channels and the rate.
+void py_read_flac_headers(nb::handle py_files, nb::handle py_sizes, nb::handle py_headers) {
+  const Records<const u8* const> files(py_files);
+  const Records<const i64> sizes(py_sizes, files.rows());
+  const Records<i64> headers(py_headers, files.rows());
+  for (size_t i = 0; i < files.rows(); ++i) {
+    const FlacStream stream = read_flac_header(files[i], sizes[i]);
+    headers[3 * i] = stream.length, headers[3 * i + 1] = stream.channels,
+                headers[3 * i + 2] = stream.rate;
+  }
+}
+
+// A row is the file's address and size, the length to decode, and the output's type and address.
+std::vector<Failure> py_decode_flac(Lane& lane, nb::handle py_jobs) {
+  const Records<const i64> jobs(py_jobs);
+  const UnlockedIf unlocked(true);
+  std::vector<std::string> reasons(jobs.rows());
+  lane.for_each(jobs.rows(), [&](size_t i) {
+    const i64* job = &jobs[5 * i];
+    reasons[i] = decode_flac(reinterpret_cast<const u8*>(job[0]), job[1], job[2], job[3],
+                             reinterpret_cast<void*>(job[4]));
+  });
+  return failures_among(std::move(reasons));
+}
+
+const Binding binding([](nb::module_& module) {
+  module.def("filter_signals", py_filter_signals);
+  module.def("compute_spectra", py_compute_spectra);
+  module.def("find_sound", py_find_sound);
+  module.def("read_flac_headers", py_read_flac_headers);
+  module.def("decode_flac", py_decode_flac);
+});
+
+}  // namespace
+}  // namespace headrace

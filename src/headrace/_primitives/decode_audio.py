@@ -1,0 +1,133 @@
+"""A batch of encoded clips whose headers have been read."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from headrace import _native
+from headrace._batch import Array, Batch, Workspace
+from headrace._codecs import audio
+from headrace._codecs.audio_containers import BadAudio
+from headrace._enums import DALIDataType
+from headrace._primitives import signals
+from headrace._primitives.expression import Expression
+from headrace.errors import ArgumentTypeError, SampleError
+
+_ADVICE = "Replace the file, or take it out of the data set."
+
+
+class EncodedAudio:
+    """The extension decodes the usual FLAC files, and libsndfile all others."""
+
+    def __init__(self, workspace: Workspace, files: Batch, most_values: int) -> None:
+        if files.dtype != DALIDataType.UINT8 or files.ndim != 1:
+            raise ArgumentTypeError(
+                "The input must be encoded files, one 1-D uint8 tensor each, "
+                f"but it is {files.ndim}-D {files.dtype.name.lower()}.",
+                "Pass a reader's first output. Clips that are decoded already need no decoder.",
+            )
+        self._workspace, self._files, self._most_values = workspace, files, most_values
+        self._others: dict[int, audio.AudioHeader] = {}
+        self._headers = np.empty((len(files), 3), np.int64)
+        _native.read_flac_headers(files.addresses, files.counts, self._headers)
+        self._lengths, self._channels, self.rates = self._headers.T
+        self._starts = np.zeros(len(files), np.int64)
+        self._hand_over(self._channels == 0)
+
+    def _hand_over(self, chosen: Array) -> None:
+        """Leaves these files to libsndfile."""
+
+        def read_header(i: int) -> None:
+            header = self._others[i] = audio.read_header(
+                self._files.sample(i).data, self._most_values
+            )
+            self._headers[i] = header.length, header.channels, header.rate
+
+        self._for_each(read_header, set(chosen.nonzero()[0].tolist()) - self._others.keys())
+
+    def _for_each(self, work: Callable[[int], None], samples: Iterable[int]) -> None:
+        def attempt(i: int) -> tuple[int, str] | None:
+            try:
+                work(i)
+            except BadAudio as error:
+                return i, str(error)
+            return None
+
+        threads = self._workspace.python_threads
+        if failures := list(filter(None, (threads.map if threads else map)(attempt, samples))):
+            raise SampleError._of(failures, _ADVICE)
+
+    def select(self, offsets: Array, durations: Array) -> None:
+        """Keeps a part of each clip, in seconds. A part may reach past the clip's end."""
+        starts = np.floor(offsets * self.rates)
+        if failures := [
+            (
+                i,
+                f"its offset is {offsets[i]:g} s, but it lasts "
+                f"{self._lengths[i] / self.rates[i]:g} s",
+            )
+            for i in (starts > self._lengths).nonzero()[0].tolist()
+        ]:
+            raise SampleError._of(failures, "Mend the manifest, or restore the file.")
+        self._hand_over(starts > 0)  # it can seek
+        self._starts[:] = starts
+        self._lengths[:] = np.minimum(np.floor(durations * self.rates), self._lengths - starts)
+
+    def decode(self, dtype: DALIDataType, downmix: bool, rates: Array, quality: float) -> Batch:
+        """Resamples the clips whose rate differs from theirs in `rates`."""
+        workspace, shapes = self._workspace, self._headers[:, :2].copy()
+        lengths = signals.resampled_lengths(self._lengths, self.rates, rates)
+        self._limit(np.maximum(lengths, self._lengths))
+        is_reworked = (rates != self.rates) | (downmix & (self._channels > 1))
+        if dtype != DALIDataType.FLOAT:
+            is_reworked[[i for i, other in self._others.items() if not other.holds_integers]] = True
+        final = np.stack([lengths.astype(np.int64), self._channels][: 2 - downmix], axis=1)
+        target = workspace.allocate(final, dtype, origins=self._files.origins)
+        self._decode_into(target, np.arange(len(target)), ~is_reworked)
+        if len(reworked := is_reworked.nonzero()[0]):
+            host = workspace.at(_native.Memory.HOST)
+            clips = host.allocate(shapes[reworked], DALIDataType.FLOAT)
+            self._decode_into(clips, reworked, np.ones(len(clips), bool))
+            clips = signals.downmix(host, clips) if downmix else clips
+            if ((steps := self.rates[reworked] / rates[reworked]) != 1).any():
+                clips = signals.resample(host, clips, final[reworked, 0], steps, quality)
+            if dtype != DALIDataType.FLOAT:
+                floats = Expression.of(host, replace(clips, shapes=clips.counts[:, None].copy()))
+                full_scale = floats.number(2.0 ** (8 * target.itemsize - 1))
+                clips = floats.apply("multiply", full_scale).cast(dtype).compute()
+            host.gather(target.addresses[reworked], clips.addresses, clips.counts * clips.itemsize)
+        return target
+
+    def _limit(self, lengths: Array) -> None:
+        values = lengths * self._channels
+        if failures := [
+            (
+                i,
+                f"it would decode to {values[i]:,.0f} values, over the limit of "
+                f"{self._most_values:,}",
+            )
+            for i in (values > self._most_values).nonzero()[0].tolist()
+        ]:
+            raise SampleError._of(
+                failures, "If the clip is sound, raise the operator's max_values."
+            )
+
+    def _decode_into(self, target: Batch, samples: Array, is_wanted: Array) -> None:
+        """`samples` tells which file belongs in each of the target's places."""
+        places = dict(
+            zip(samples[is_wanted].tolist(), is_wanted.nonzero()[0].tolist(), strict=True)
+        )
+        if flac := sorted(places.keys() - self._others.keys()):
+            jobs = np.empty((len(flac), 5), np.int64)
+            jobs[:, 0], jobs[:, 1] = self._files.addresses[flac], self._files.counts[flac]
+            jobs[:, 2], jobs[:, 3] = self._lengths[flac], target.dtype
+            jobs[:, 4] = target.addresses[list(map(places.__getitem__, flac))]
+            if failures := _native.decode_flac(self._workspace.lane, jobs):
+                raise SampleError._of([(flac[job], reason) for job, reason in failures], _ADVICE)
+
+        def decode(i: int) -> None:
+            clip = target.sample(places[i]).reshape(-1, self._channels[i])
+            audio.decode(self._others[i], int(self._starts[i]), clip)
+
+        self._for_each(decode, places.keys() & self._others.keys())
