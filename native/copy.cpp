@@ -27,13 +27,13 @@ void copy_ranges(Lane& lane, bool on_gpu, const Copy* copies, size_t count) {
   }
 }
 
-void gather_on_gpu(Lane& lane, const Copy* copies, size_t count) {
+void gather_on_gpu(Lane& lane, const Copy* copies, size_t count, bool waits) {
   GpuCall call(lane);
   GatherParams params{{}, call.describe(copies, count)};
   const u32 tiles = call.tile(params.tiles, count,
                               [&](size_t i) { return ceil_div(copies[i].size, kGatherTile); });
   call.launch("gather", "gather_ranges", tiles, kGatherThreads, params);
-  call.finish();
+  waits ? call.finish() : call.leave();
 }
 
 }  // namespace headrace

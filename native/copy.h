@@ -9,6 +9,6 @@ namespace headrace {
 void copy_ranges(Lane& lane, bool on_gpu, const Copy* copies, size_t count);
 
 // All ranges are in the memory of the lane's GPU.
-void gather_on_gpu(Lane& lane, const Copy* copies, size_t count);
+void gather_on_gpu(Lane& lane, const Copy* copies, size_t count, bool waits = true);
 
 }  // namespace headrace

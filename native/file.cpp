@@ -47,21 +47,31 @@ i64 measure_file(const std::string& path) {
   return status.st_size;
 }
 
-void deliver(char* target, const char* source, size_t size, [[maybe_unused]] bool for_gpu) {
-  if (size == 0) return;
+RowStream::~RowStream() {
 #ifdef __SSE2__
-  if (for_gpu) {
-    const size_t head = lesser<size_t>(size, -reinterpret_cast<uintptr_t>(target) % 64);
-    std::memcpy(target, source, head);
-    for (target += head, source += head, size -= head; size >= 16;
-         target += 16, source += 16, size -= 16) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(target),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(source)));
+  _mm_sfence();
+#endif
+}
+
+void RowStream::deliver(char* target, const char* source, size_t size) const {
+#ifdef __SSE2__
+  // Only whole cache lines, since a part of one would have to be fetched all the same.
+  const size_t head = lesser<size_t>(size, -reinterpret_cast<uintptr_t>(target) % 64);
+  if (head) std::memcpy(target, source, head);
+  for (target += head, source += head, size -= head; size >= 64;
+       target += 64, source += 64, size -= 64) {
+    for (int i = 0; i < 64; i += 16) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(target + i),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + i)));
     }
-    _mm_sfence();
   }
 #endif
-  std::memcpy(target, source, size);
+  if (size) std::memcpy(target, source, size);
+}
+
+void deliver(char* target, const char* source, size_t size, bool for_gpu) {
+  if (for_gpu) return RowStream().deliver(target, source, size);
+  if (size) std::memcpy(target, source, size);
 }
 
 char* passage_for(i64 offset) {

@@ -33,6 +33,13 @@ i64 measure_file(const std::string& path);
 // Copies. With `for_gpu`, the target is not drawn into the cache.
 void deliver(char* target, const char* source, size_t size, bool for_gpu);
 
+// Delivers many short rows for the GPU, and makes them visible once, when it ends.
+class RowStream {
+ public:
+  ~RowStream();
+  void deliver(char* target, const char* source, size_t size) const;
+};
+
 // This thread's room for bytes on their way from a file. It lies in its cache lines as the bytes at
 // `offset` do in theirs, which the kernel copies fastest.
 constexpr i64 kPassageSize = 1 << 20;

@@ -57,8 +57,15 @@ void Lane::follow(cuda::Handle other) {
 }
 
 cuda::Result Lane::synchronize() noexcept {
-  const cuda::Result result = driver().event_record(event_, stream_);
-  return result == cuda::kSuccess ? driver().event_synchronize(event_) : result;
+  cuda::Result result = driver().event_record(event_, stream_);
+  if (result == cuda::kSuccess) result = driver().event_synchronize(event_);
+  parked_.clear();
+  return result;
+}
+
+void Lane::wait() {
+  const Gpu::Scope scope(*resources_->gpu);
+  check(synchronize(), "finish its work");
 }
 
 std::vector<Failure> failures_among(std::vector<std::string> reasons) {
@@ -117,6 +124,13 @@ void GpuCall::submit() {
                         1, 1, launch.threads, 1, 1, 0, lane_.stream(), arguments, nullptr),
         "launch a kernel");
   }
+}
+
+void GpuCall::leave() {
+  submit();
+  lane_.parked_.push_back(std::move(device_));
+  lane_.parked_.push_back(std::move(pinned_));
+  busy_ = false;
 }
 
 void GpuCall::finish() {

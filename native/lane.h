@@ -51,7 +51,7 @@ struct Resources {
 };
 
 // One batch's way through the machine: the shared resources and a stream of its own. Every call
-// on a lane returns only when its work is done, on either device.
+// on a lane returns only when its work is done, on either device, unless it says otherwise.
 class Lane {
  public:
   explicit Lane(std::shared_ptr<Resources> resources);
@@ -73,12 +73,18 @@ class Lane {
   void follow(cuda::Handle other);
 
   cuda::Result synchronize() noexcept;
+  void wait();
+
+  // Whether a GpuCall has left work on the stream. What that reads and writes must stay.
+  bool has_queued_work() const { return !parked_.empty(); }
 
   int64_t rank = 0;  // the batch's number
 
  private:
   std::shared_ptr<Resources> resources_;
   cuda::Handle stream_ = nullptr, event_ = nullptr;
+  friend class GpuCall;
+  std::vector<Scratch> parked_;
 };
 
 // A sample that could not be processed, and why.
@@ -136,6 +142,7 @@ class GpuCall {
 
   void submit();
   void finish();  // submits and waits
+  void leave();   // submits, and leaves the waiting to the lane's next call
 
  private:
   struct Launch {

@@ -54,9 +54,12 @@ void gather(const NpyArray& array, const Box& box, bool for_gpu) {
   while (last != first && last[-1].source_stride == row && last[-1].target_stride == row) {
     row *= (--last)->extent;
   }
+  const RowStream stream;
   const auto copy_rows = [&](const Axis* from, const char* source, char* target) {
-    walk(from, last, 0, 0,
-         [&](i64 s, i64 t) { deliver(target + t, source + s, row, for_gpu && row > kSmallGap); });
+    walk(from, last, 0, 0, [&](i64 s, i64 t) {
+      for_gpu ? stream.deliver(target + t, source + s, row)
+              : deliver(target + t, source + s, row, false);
+    });
   };
   if (array.data) return copy_rows(first, array.data + box.source, box.target);
 
@@ -74,7 +77,6 @@ void gather(const NpyArray& array, const Box& box, bool for_gpu) {
   const bool has_groups = inner != first && is_dense(inner[-1]);
   const Axis grouped = has_groups ? inner[-1] : Axis{1, kPassage, 0};
   const i64 group = greater<i64>(kPassage / grouped.source_stride, 1);
-  thread_local std::vector<char> passage(kPassage);
   walk(first, inner - has_groups, box.source, 0, [&](i64 source, i64 offset) {
     for (i64 i = 0; i < grouped.extent; i += group) {
       const i64 steps = lesser(group, grouped.extent - i),
@@ -84,9 +86,10 @@ void gather(const NpyArray& array, const Box& box, bool for_gpu) {
         file.read(from, target, row, for_gpu);
         continue;
       }
-      file.read(from, passage.data(), (steps - 1) * grouped.source_stride + span);
+      char* passage = passage_for(from);
+      file.read(from, passage, (steps - 1) * grouped.source_stride + span);
       for (i64 step = 0; step < steps; ++step) {
-        copy_rows(inner, passage.data() + step * grouped.source_stride,
+        copy_rows(inner, passage + step * grouped.source_stride,
                   target + step * grouped.target_stride);
       }
     }

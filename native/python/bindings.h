@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "../lane.h"
 #include "../shapes.h"
 
 namespace headrace {
@@ -57,6 +58,14 @@ class UnlockedIf {
  private:
   std::optional<nb::gil_scoped_release> unlocked_;
 };
+
+// Keeping the GIL for the usual case spares a wait behind a busy Python thread.
+inline Buffer allocate(Lane& lane, Memory memory, size_t size) {
+  MemoryPool& pool = lane.resources().pool(memory);
+  if (const auto reused = pool.reuse(size)) return std::move(*reused);
+  const nb::gil_scoped_release unlocked;
+  return pool.allocate(size);
+}
 
 // A file's static Binding adds its functions to the module.
 struct Binding {

@@ -104,13 +104,9 @@ void bind(nb::module_& module) {
       .def_prop_ro("stream", [](Lane& self) { return reinterpret_cast<u64>(self.stream()); })
       .def("follow",
            [](Lane& self, u64 stream) { self.follow(reinterpret_cast<cuda::Handle>(stream)); })
-      .def("allocate", [](Lane& self, Memory memory, size_t size) {
-        MemoryPool& pool = self.resources().pool(memory);
-        // Keeping the GIL for the usual case spares a wait behind a busy Python thread.
-        if (const auto reused = pool.reuse(size)) return std::move(*reused);
-        const nb::gil_scoped_release unlocked;
-        return pool.allocate(size);
-      });
+      .def_prop_ro("has_queued_work", &Lane::has_queued_work)
+      .def("wait", &Lane::wait, WithoutGil())
+      .def("allocate", allocate);
 }
 
 const Binding binding(bind);

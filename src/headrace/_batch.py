@@ -113,7 +113,7 @@ class Batch:
 
     @cached_property
     def counts(self) -> Array:
-        counts: Array = self.shapes.prod(axis=1)
+        _native.count_each(self.shapes, counts := np.empty(len(self), np.int64))
         return counts
 
     @cached_property
@@ -165,7 +165,7 @@ def _copies(target: Array | int, source: Array | int, size: Array | int) -> Arra
 
 @dataclass
 class Workspace:
-    """What one batch's operators work with. A call on it returns when its work is done."""
+    """What one batch's operators work with. Calls finish their work, or say otherwise."""
 
     lane: _native.Lane
     gpu: _native.Gpu | None = None
@@ -178,6 +178,8 @@ class Workspace:
     counters: Counter[tuple[str, str]] = field(default_factory=Counter)
     # Of an operator's outputs, those that the GPU will fetch.
     fetched_outputs: Container[int] = (0,)
+    # What the work that is queued on the lane reads and writes.
+    _held: list[object] = field(default_factory=list)
 
     @classmethod
     def standalone(cls, gpu: _native.Gpu | None) -> "Workspace":
@@ -199,6 +201,7 @@ class Workspace:
             memory,
             self.counters,
             fetched_outputs,
+            self._held,
         )
 
     def memory_for(self, output: int) -> _native.Memory:
@@ -232,12 +235,45 @@ class Workspace:
         self.copy(result.address, batch.address, batch.nbytes, bool(batch.gpu or result.gpu))
         return result
 
-    def take(self, batch: Batch, samples: Sequence[int] | Array) -> Batch:
-        """Copies of some samples, on the batch's device."""
-        chosen, beside = np.array(samples, np.int64), self.beside(batch)
+    def join(
+        self, parts: Sequence[tuple[Batch, Array, Array]], layout: str, origins: Origins | None
+    ) -> Batch:
+        """Each part is a batch on this device, the samples to pick from it, and their new places.
+
+        On the GPU the copies are only queued. The lane's next work follows them, and anything else
+        must `settle` first.
+        """
+        first = parts[0][0]
+        shapes = np.empty((sum(len(picks) for _, picks, _ in parts), first.ndim), np.int64)
+        described = [(batch.address, batch.shapes, *indices) for batch, *indices in parts]
+        buffer = _native.join_samples(self.lane, self.memory, first.itemsize, described, shapes)
+        if self.on_gpu:
+            self._held += (buffer, *(batch.owner for batch, _, _ in parts))
+        return Batch(buffer, buffer.address, shapes, first.dtype, layout, first.gpu, origins)
+
+    def release_finished(self) -> None:
+        if self._held and not self.lane.has_queued_work:
+            self._held.clear()
+
+    def settle(self) -> None:
+        """Waits for the work that is queued."""
+        try:
+            if self.lane.has_queued_work:
+                self.lane.wait()
+        finally:
+            self._held.clear()
+
+    def pick(self, batch: Batch, samples: Sequence[int] | Array) -> Batch:
+        """Copies of some samples, on the batch's device, and queued as those of `join` are."""
+        chosen = np.array(samples, np.int64)
         origins = Chosen(batch.origins, chosen) if batch.origins else None
-        result = beside.allocate(batch.shapes[chosen], batch.dtype, batch.layout, origins)
-        beside.gather(result.addresses, batch.addresses[chosen], result.counts * result.itemsize)
+        parts = [(batch, chosen, np.arange(len(chosen)))]
+        return self.beside(batch).join(parts, batch.layout, origins)
+
+    def take(self, batch: Batch, samples: Sequence[int] | Array) -> Batch:
+        """As `pick`, but it waits."""
+        result = self.pick(batch, samples)
+        self.settle()
         return result
 
     def bring(self, batch: Batch) -> Batch:

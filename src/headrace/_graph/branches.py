@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace import _native
 from headrace._batch import Array, Batch, Origins, Workspace
 from headrace._enums import NUMPY_TYPES
 from headrace._graph import values
@@ -58,25 +59,14 @@ class Partition(_Branching):
         numbers = _numbers(condition) != 0 if self.by_truth else _numbers(condition)
         if numbers.dtype.kind == "f":
             raise ArgumentTypeError(f"A branch is chosen by a whole number, not a {numbers.dtype}.")
-        if not self.by_truth and (wrong := (numbers < 0) | (numbers >= self.cases)).any():
-            sample = int(wrong.argmax())
-            raise ArgumentError(
-                f"There is no branch {numbers[sample]} among {self.cases}.", sample=sample
-            )
         rows = np.empty((step.size, 2), np.int64)
-        rows[:, 0] = order = np.concatenate(
-            [np.flatnonzero(numbers == k) for k in range(self.cases)]
-        )
-        rows[:, 1] = step.slots[order]
+        ends = _native.partition(numbers.astype(np.int64), step.slots, self.cases, rows)
         whole = Batch.of_dense(rows)
-        ends = itertools.accumulate(
-            np.bincount(numbers.astype(int), minlength=self.cases).tolist(), initial=0
-        )
         return [
             Batch(
                 rows, whole.address + begin * rows.strides[0], whole.shapes[begin:end], whole.dtype
             )
-            for begin, end in itertools.pairwise(ends)
+            for begin, end in itertools.pairwise([0, *ends])
         ]
 
 
@@ -105,7 +95,7 @@ class Take(_Branching):
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         batch, branch = inputs
-        return [batch if len(branch) == len(batch) else workspace.take(batch, branch.flat()[::2])]
+        return [batch if len(branch) == len(batch) else workspace.pick(batch, branch.flat()[::2])]
 
 
 @dataclass(frozen=True)
@@ -153,18 +143,15 @@ class Merge(_Branching):
                 )
         if len(layouts := {result.layout for _, result in taken} - {""}) > 1:
             raise ArgumentError(f"The branches must give one layout, but give {sorted(layouts)}.")
-        shapes = np.empty((step.size, first.ndim), np.int64)
-        sources, origins = np.empty(step.size, np.int64), []
+        parts, origins = [], []
         for branch, result in taken:
-            slots = branch.flat()[1::2]
+            places = branch.flat()[1::2].copy()
             if step.part_slots is not None:
-                slots = step.part_slots.searchsorted(slots)
-            own = slots if len(result) == step.size else slice(None)
-            shapes[slots], sources[slots] = result.shapes[own], result.addresses[own]
+                places = step.part_slots.searchsorted(places)
+            is_whole = len(result) == step.size
+            parts.append((result, places if is_whole else np.arange(len(result)), places))
             if result.origins:
-                origins.append((result.origins, slots, len(result) == step.size))
-        merged = workspace.allocate(
-            shapes, first.dtype, "".join(layouts), _MergedOrigins(origins) if origins else None
-        )
-        workspace.gather(merged.addresses, sources, merged.counts * merged.itemsize)
-        return [merged]
+                origins.append((result.origins, places, is_whole))
+        return [
+            workspace.join(parts, "".join(layouts), _MergedOrigins(origins) if origins else None)
+        ]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from headrace import _native
 from headrace._batch import Array
 from headrace._enums import NUMPY_TYPES, DALIDataType, DALIImageType
 from headrace._graph import values
@@ -112,18 +113,14 @@ class _Twist(_Adjustment):
         (images,) = inputs
         expect_channels(images, 3)
         brightness = self.setting("brightness", 1) * self.setting("value", 1)
-        contrast, angle = (
-            self.setting("contrast", 1),
-            np.radians(self.setting("hue", 0), dtype=float),
-        )
-        shares = np.empty((3, step.size))
-        shares[0] = brightness * contrast
-        chroma = shares[0] * self.setting("saturation", 1)
-        shares[1], shares[2] = chroma * np.cos(angle), chroma * np.sin(angle)
-        matrices = np.empty((step.size, 3, 4), np.float32)
-        matrices[..., :3] = np.einsum("kn,kj->nj", shares, _TWIST_PARTS).reshape(-1, 3, 3)
+        contrast = self.setting("contrast", 1)
         center = 0.5 if NUMPY_TYPES[images.dtype].kind == "f" else 128
-        matrices[..., 3] = np.reshape(brightness * (center - contrast * center), (-1, 1))
+        settings = np.empty((step.size, 4))
+        settings[:, 0] = brightness * contrast
+        settings[:, 1] = brightness * (center - contrast * center)
+        settings[:, 2], settings[:, 3] = self.setting("saturation", 1), self.setting("hue", 0)
+        matrices = np.empty((step.size, 3, 4), np.float32)
+        _native.twist_matrices(settings, _TWIST_PARTS, matrices)
         return images.mix(matrices).cast(self.output_type(images))
 
 

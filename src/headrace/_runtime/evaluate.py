@@ -38,14 +38,25 @@ def evaluate(
     plan: Plan, workspace: Workspace, step: Step, fed: Mapping[Node, Sequence[Batch]], turns: Turns
 ) -> list[Batch]:
     """`fed` has the outputs of the external sources."""
+    try:
+        return _separate(workspace, _run_stages(plan, workspace, step, fed, turns))
+    finally:
+        workspace.settle()
+
+
+def _run_stages(
+    plan: Plan, workspace: Workspace, step: Step, fed: Mapping[Node, Sequence[Batch]], turns: Turns
+) -> list[Batch]:
     batches: dict[Edge, Batch] = {}
     steps: dict[Edge | None, Step] = {None: step}
     for stage in plan.stages:
         node = stage.nodes[0]
         if stage.branch not in steps:
             assert stage.branch is not None
-            steps[stage.branch] = step.part(batches[stage.branch].flat()[1::2])
+            steps[stage.branch] = step.part(batches[stage.branch].flat()[1::2].copy())
         in_order = node.definition.has_side_effects
+        if node.definition.callback_argument:  # the user's code is not on the lane's stream
+            workspace.settle()
         with turns.turn(node, step.index) if in_order else contextlib.nullcontext():
             own = workspace.at(stage.memory, stage.fetched_outputs)
             results = (
@@ -55,7 +66,8 @@ def evaluate(
         del results
         for edge in stage.releases:
             del batches[edge]
-    return _separate(workspace, [batches[edge] for edge in plan.outputs])
+        workspace.release_finished()
+    return [batches[edge] for edge in plan.outputs]
 
 
 def _separate(workspace: Workspace, outputs: list[Batch]) -> list[Batch]:

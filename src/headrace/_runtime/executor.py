@@ -6,7 +6,7 @@ import os
 import queue
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -100,8 +100,6 @@ class Executor:
         self._consumer = threading.RLock()
         self._closed = False
         self.counters: Counters = Counter()
-        # Outputs that the consumer would copy to the GPU, and wait for behind our own copies.
-        self.uploads: Sequence[int] = ()
 
     def _new_workspace(self) -> Workspace:
         lane = _native.Lane(self._resources)
@@ -213,12 +211,7 @@ class Executor:
         workspace, stalled = self._idle_workspaces.get(), False
         try:
             workspace.lane.rank = step.index
-            outcome = compute(self._plan, workspace, step, fed, self._log.policy, self._turns)
-            for index in self.uploads if outcome.batches else ():
-                outcome.batches[index] = workspace.at(_native.Memory.DEVICE).bring(
-                    outcome.batches[index]
-                )
-            return outcome
+            return compute(self._plan, workspace, step, fed, self._log.policy, self._turns)
         except NATIVE_FAILURES as failure:
             raise translate(failure) from None
         except (StorageError, Postponed):

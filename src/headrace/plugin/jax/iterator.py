@@ -92,9 +92,6 @@ class DALIGenericIterator(NamedIterator):
         self._is_stacked = self._sharding is None and (len(gpus) > 1 or self._pmap_compatible)
         if (self._placement.shard_count if self._placement else len(gpus)) > 1:
             self._refuse_short_batches()
-        for pipeline, gpu in zip(self._pipes, gpus, strict=True):
-            if gpu is not None:
-                pipeline._running().uploads = [i for i, f in enumerate(self._forms) if f is None]
 
     def _gpu_of(self, pipeline: Pipeline) -> int | None:
         """The GPU that it gives arrays on, if any."""
