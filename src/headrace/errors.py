@@ -1,13 +1,14 @@
 """The exceptions and warnings that Headrace raises."""
 
 import difflib
+import functools
 import linecache
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from types import FrameType
-from typing import Any, NamedTuple
+from types import FrameType, FunctionType, TracebackType
+from typing import Any, NamedTuple, TypeVar, cast
 
 __all__ = [
     "ArgumentError",
@@ -21,6 +22,13 @@ __all__ = [
 ]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+# A frame of these, right below one of ours, is part of our work and not the user's callback.
+_LIBRARIES = sys.stdlib_module_names | {
+    *("numpy", "imagecodecs", "obstore", "soundfile", "av", "cloudpickle", "cuda", "cupy"),
+    *("torch", "jax", "jaxlib", "paddle", "ray"),
+}
+
+_Entry = TypeVar("_Entry", bound=Callable[..., Any])
 
 
 class _CallSite(NamedTuple):
@@ -161,3 +169,61 @@ def _warn(message: str) -> None:
 def _suggest(name: str, known: Iterable[str]) -> str | None:
     nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.7)
     return f"Did you mean `{nearest[0]}`?" if nearest else None
+
+
+def _hiding_frames(entry: _Entry) -> _Entry:
+    """Marks a public function, or each public method of a class, as where tracebacks end."""
+    if isinstance(entry, type):
+        for name, member in list(vars(entry).items()):
+            if name.startswith("_") and not name.endswith("__"):
+                continue
+            if isinstance(member, FunctionType):
+                setattr(entry, name, _hiding_frames(member))
+            elif isinstance(member, classmethod | staticmethod):
+                setattr(entry, name, type(member)(_hiding_frames(member.__func__)))
+            elif isinstance(member, property) and member.fget:
+                member = member.getter(_hiding_frames(member.fget))
+                if member.fset:
+                    member = member.setter(_hiding_frames(member.fset))
+                setattr(entry, name, member)
+        return cast(_Entry, entry)
+
+    @functools.wraps(entry)
+    def hiding(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return entry(*arguments, **keywords)
+        except Exception as failure:
+            _hide_frames(failure)
+            raise  # a bare `raise` does not add this frame again
+
+    return cast(_Entry, hiding)
+
+
+def _hide_frames(failure: BaseException) -> None:
+    """Leaves the user's frames only, unless the failure is a fault of ours."""
+    if os.environ.get("HEADRACE_TRACEBACK") == "full":
+        return
+    frames = _users_frames(failure.__traceback__)
+    raised_by_user = frames and frames[-1].tb_next is None
+    if not (raised_by_user or isinstance(failure, Error | StopIteration)):
+        return
+    chain = [failure]
+    for link in chain:
+        shortened = None
+        for kept in reversed(_users_frames(link.__traceback__)):
+            shortened = TracebackType(shortened, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
+        link.__traceback__ = shortened
+        for earlier in (link.__cause__, link.__context__):
+            if earlier is not None and all(earlier is not seen for seen in chain):
+                chain.append(earlier)
+
+
+def _users_frames(traceback: TracebackType | None) -> list[TracebackType]:
+    frames, ours = [], False
+    while traceback:
+        package = str(traceback.tb_frame.f_globals.get("__name__")).partition(".")[0]
+        ours = package == "headrace" or (ours and package in _LIBRARIES)
+        if not ours:
+            frames.append(traceback)
+        traceback = traceback.tb_next
+    return frames

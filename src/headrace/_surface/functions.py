@@ -8,6 +8,7 @@ from headrace._graph.operator import Operator
 from headrace._operators.external_source import ExternalSource
 from headrace._surface import signatures
 from headrace._surface.calls import invoke
+from headrace.errors import _hiding_frames
 
 
 def make_function(definition: type[Operator], module: str, name: str) -> Callable[..., Any]:
@@ -17,7 +18,7 @@ def make_function(definition: type[Operator], module: str, name: str) -> Callabl
     def with_source(source: Any = None, num_outputs: int | None = None, **arguments: Any) -> Any:
         return invoke(definition, (), {"source": source, "num_outputs": num_outputs, **arguments})
 
-    function: Any = with_source if definition is ExternalSource else with_inputs
+    function: Any = _hiding_frames(with_source if definition is ExternalSource else with_inputs)
     by_position = ("source", "num_outputs") if definition is ExternalSource else ()
     function.__name__ = function.__qualname__ = name
     function.__module__ = module
