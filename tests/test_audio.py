@@ -97,11 +97,12 @@ def test_a_flac_file_with_many_frames():
 
 
 def test_headers_without_a_length():
+    open_sizes = 0x7FFF0000, 0x7FFFF000, 0x7FFFFFFF, 2**31, 2**32 - 1
     files = [
         WAV[:4] + struct.pack("<I", whole) + WAV[8:40] + struct.pack("<I", size) + WAV[44:]
-        for whole, size in [(0, 0), (36, 0), (2**32 - 1, 2**32 - 1), (0x7FFFF024, 0x7FFFF000)]
+        for whole, size in [(0, 0), (36, 0), *((min(n + 36, 2**32 - 1), n) for n in open_sizes)]
     ]
-    assert_same(decode([*files, flac_with_length(0)]), decode([WAV] * 4 + [FLAC]))
+    assert_same(decode([*files, flac_with_length(0)]), decode([WAV] * len(files) + [FLAC]))
     # Without its first frame, an MP3 file does not say how many it has.
     varying = encode_audio(np.concatenate([clip(9000), np.zeros(30_000)]), "MP3")
     (untagged,) = decode([varying[varying.index(varying[:2], 100) :]])

@@ -6,9 +6,8 @@ import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_OPEN_SIZES = (0x7FFFFFFF, 0x80000000, 0xFFFFFFFF)
-# SoX writes this, rounded down to whole samples, when it cannot go back to the header.
-_SOX_OPEN_SIZE = 0x7FFFF000
+# A writer that cannot go back to the header leaves a size at most this far below 2 or 4 GiB.
+_OPEN_SIZE_MARGIN = 1 << 16
 _OGG_PAGE = struct.Struct("<4sxB8xIIIB")
 _OGG_END = 4
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
@@ -82,9 +81,10 @@ def _check_wav(file: memoryview) -> Checked:
     # An empty clip may have further chunks, which the size of the whole then covers.
     is_unset = size == 0 and not start < number.unpack_from(file, 4)[0] + 8 == len(file)
     is_unset |= size == 0 and not re.match(rb"[ -~]{4}", file[start : start + 4])
+    is_unset |= size > present and -size % 2**31 <= _OPEN_SIZE_MARGIN
     if long_size is not None:
         _require_bytes(long_size, present)
-    elif is_unset or size in _OPEN_SIZES or 0 <= _SOX_OPEN_SIZE - size < 256:
+    elif is_unset:
         if len(file) >> 32:
             raise BadAudio("its header gives no length, and it is too long for a WAV file")
         number.pack_into(header, 4, len(file) - 8)
