@@ -1,5 +1,6 @@
 // The CPU body of the fused image kernel. It works a row at a time, so that nothing leaves the
 // cache between the steps.
+#include <algorithm>
 #include <numeric>
 
 #include "resample_rows.h"
@@ -37,6 +38,8 @@ void copy_values(void* target, i64 target_stride, const void* source, i64 source
     const auto* from = static_cast<const decltype(tag)*>(source);
     if (target_stride == 1 && source_stride == 1) {
       std::memcpy(to, from, count * sizeof(tag));
+    } else if (target_stride == 1 && source_stride == -1) {
+      std::reverse_copy(from + 1 - count, from + 1, to);
     } else {
       for (i64 i = 0; i < count; ++i) to[i * target_stride] = from[i * source_stride];
     }
@@ -71,6 +74,11 @@ class RowWriter {
       const char* source = row + c * channel_stride * size;
       if (!tables_.empty()) {
         look_up(target(y, plane_.x.valid_begin, c), source, pixel_stride, c);
+        continue;
+      }
+      if (recipe_.steps == 0) {
+        copy_values(target(y, plane_.x.valid_begin, c), stride[1], source, pixel_stride, type,
+                    width_);
         continue;
       }
       for (i64 x = 0; x < width_; x += kChunk) {

@@ -118,8 +118,8 @@ struct Machine {
     return params.operands[sample * params.operand_count + instruction.operand];
   }
 
-  // Calls body(i, the operand's element for i).
-  template <class Body>
+  // Calls body(i, the operand's element for i). kRepeatsRows adds a loop for broadcast rows.
+  template <bool kRepeatsRows = false, class Body>
   HR_INLINE void each_place(const Instruction& instruction, Body body) const {
     const Operand& operand = operand_of(instruction);
     const i64 step = operand.step, start = begin * step + instruction.offset;
@@ -136,7 +136,11 @@ struct Machine {
             step >= 0 ? size
                       : lesser<i64>(size, i + domain.extents[0] - (begin + i) % domain.extents[0]);
         i64 place = instruction.offset + place_of(domain, operand, begin + i);
-        for (const i64 inner = operand.strides[0]; i < row_end; ++i, place += inner) body(i, place);
+        const i64 inner = operand.strides[0];
+        if (kRepeatsRows && inner == 0) {
+          for (; i < row_end; ++i) body(i, place);
+        }
+        for (; i < row_end; ++i, place += inner) body(i, place);
       }
     } else {
       each([&](i32 i) {
@@ -172,7 +176,7 @@ struct Machine {
       const auto target = in<Held<T>>(instruction.target);
       if (instruction.op == kLoad) {
         if (kStride > 1 && operand.step > 0) return load_ahead(instruction, memory, target);
-        each_place(instruction, [=](i32 i, i64 place) { target[i] = hold(memory[place]); });
+        each_place<true>(instruction, [=](i32 i, i64 place) { target[i] = hold(memory[place]); });
       } else if (instruction.op == kStore) {
         const auto a = in<Held<T>>(instruction.a);
         each_place(instruction, [=](i32 i, i64 place) { memory[place] = release<T>(a[i]); });
