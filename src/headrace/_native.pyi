@@ -117,6 +117,16 @@ def join(
     target: int,
     /,
 ) -> None: ...
+def copy_indexed(
+    lane: Lane,
+    tensor: int,
+    values: int,
+    offsets: int,
+    axes: _Array,
+    itemsize: int,
+    assigns: bool,
+    /,
+) -> None: ...
 def keep_index(geometry: Geometry, axis: int, indices: _Array | int, /) -> int: ...
 def keep_range(geometry: Geometry, axis: int, /, *start_stop_step: _Array | int | None) -> int: ...
 def slice_windows(

@@ -13,6 +13,7 @@
 #include "canvas.cu"
 #include "gather.cu"
 #include "histogram.cu"
+#include "indexed.cu"
 #include "jpeg_distortion.cu"
 #include "jpeg_entropy.cu"
 #include "jpeg_pixels.cu"
