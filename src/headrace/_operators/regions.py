@@ -285,7 +285,8 @@ class MultiPaste(Operator):
         shapes = all_shapes[:samples].copy()
         if self.given("output_size"):
             size = self.output_size
-            require((size >= 0) & (size.shape[1] == 2), "output_size", size, "(height, width)")
+            fits = (size >= 0).all(axis=1) & (size.shape[1] == 2)
+            require(fits, "output_size", size, "(height, width)")
             shapes[:, :2] = size
         elif (odd := (all_shapes[:, :2] != shapes[0, :2]).any(axis=1)).any():
             raise ArgumentError(
