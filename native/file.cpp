@@ -10,6 +10,8 @@
 #include <cstring>
 #include <system_error>
 
+#include "thread_pool.h"
+
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
@@ -34,6 +36,7 @@ size_t most_files_kept() {
 }  // namespace
 
 i64 measure_file(const std::string& path) {
+  const WaitingForFile waiting(path);
   struct stat status;
   if (stat(path.c_str(), &status) != 0) {
     const int code = errno;
@@ -79,13 +82,18 @@ char* passage_for(i64 offset) {
   return room.get() + (offset - reinterpret_cast<uintptr_t>(room.get())) % 64;
 }
 
-File::File(const std::string& path) : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+File::File(const std::string& path) : path_(path) {
+  const WaitingForFile waiting(path_);
+  do {
+    descriptor_ = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  } while (descriptor_ < 0 && errno == EINTR);  // a signal must not make it a bad sample
   if (descriptor_ < 0) fail(errno);
 }
 
 File::~File() { ::close(descriptor_); }
 
 Stamp File::stamp() const {
+  const WaitingForFile waiting(path_);
   struct stat status;
   if (fstat(descriptor_, &status) != 0) fail(errno);
   return {status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
@@ -95,6 +103,7 @@ void File::read(i64 offset, char* target, i64 size, bool for_gpu) const {
   // The kernel fills memory that is not in the cache far more slowly than streaming stores do. So
   // bytes that only the GPU will read pass through a small buffer.
   while (size > 0) {
+    const WaitingForFile waiting(path_);
     char* landing = for_gpu ? passage_for(offset) : target;
     const ssize_t count =
         pread(descriptor_, landing, for_gpu ? lesser<i64>(size, 256 << 10) : size, offset);
@@ -119,6 +128,9 @@ std::shared_ptr<const File> OpenFiles::get(const std::string& path) {
   }
   return file;
 }
+
+// Without the lock, which a forked child may find taken for ever.
+OpenFiles::~OpenFiles() { files_kept -= kept_.size(); }
 
 void OpenFiles::close() {
   std::lock_guard lock(mutex_);

@@ -55,6 +55,7 @@ class File {
   void read(i64 offset, char* target, i64 size, bool for_gpu = false) const;
 
  private:
+  const std::string path_;
   int descriptor_;
 };
 
@@ -62,7 +63,7 @@ class File {
 // Samples come from the archives in random order, so evicting one for another would gain nothing.
 class OpenFiles {
  public:
-  ~OpenFiles() { close(); }
+  ~OpenFiles();
   std::shared_ptr<const File> get(const std::string& path);
   void close();
 

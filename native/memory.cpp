@@ -1,9 +1,12 @@
 #include "memory.h"
 
+#include <dlfcn.h>
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
@@ -20,7 +23,49 @@ using cuda::driver;
 // them.
 constexpr size_t kMappedSize = 256 << 10;
 
+// No machine has as much, and rounding up would overflow.
+constexpr size_t kImpossibleSize = size_t(1) << 56;
+
 std::atomic<size_t> held[3];
+
+// The pools that have kept a block. Never destroyed: buffers may be released during the exit.
+struct Pools {
+  std::mutex mutex;
+  std::vector<std::weak_ptr<MemoryPool>> listed;
+};
+Pools* pools = new Pools;
+
+// How many forks lie between the first process and this one.
+unsigned forks = 0;
+[[maybe_unused]] const int counting_forks = pthread_atfork(nullptr, nullptr, [] {
+  ++forks;
+  pools = new Pools;
+});
+
+void add_to_list(std::weak_ptr<MemoryPool> pool) {
+  std::lock_guard lock(pools->mutex);
+  auto& listed = pools->listed;
+  listed.erase(std::remove_if(listed.begin(), listed.end(), [](auto& p) { return p.expired(); }),
+               listed.end());
+  listed.push_back(std::move(pool));
+}
+
+std::string amount(size_t bytes) {
+  const bool large = bytes >> 30;
+  char text[40];
+  std::snprintf(text, sizeof(text), "%.1f %s", bytes / double(1 << (large ? 30 : 20)),
+                large ? "GiB" : "MiB");
+  return text;
+}
+
+// Only for a message, so a driver without the call will do.
+bool ask_free_memory(const Gpu& gpu, size_t& free, size_t& total) {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  void* ask = library ? dlsym(library, "cuMemGetInfo_v2") : nullptr;
+  const Gpu::Scope scope(gpu);
+  return ask &&
+         reinterpret_cast<cuda::Result (*)(size_t*, size_t*)>(ask)(&free, &total) == cuda::kSuccess;
+}
 
 // Eight sizes for each doubling.
 size_t round_capacity(size_t size) {
@@ -41,11 +86,39 @@ bool exact_allocations() {
 
 size_t bytes_held(Memory memory) { return held[int(memory)]; }
 
+void release_idle_memory() {
+  std::unique_lock lock(pools->mutex);
+  const auto listed = pools->listed;
+  lock.unlock();
+  for (const auto& entry : listed) {
+    if (const auto pool = entry.lock()) pool->free_idle(0, SIZE_MAX);
+  }
+}
+
 Buffer::~Buffer() {
   if (pool_) pool_->take_back(block_, shared_);
 }
 
-MemoryPool::~MemoryPool() { close(); }
+MemoryPool::MemoryPool(Memory memory, std::shared_ptr<Gpu> gpu)
+    : memory_(memory), gpu_(std::move(gpu)), forks_(forks) {}
+
+MemoryPool::~MemoryPool() {
+  if (!is_inherited()) close();
+}
+
+// A forked child must touch neither the parent's GPU nor a lock that another thread held.
+bool MemoryPool::is_inherited() const { return forks_ != forks; }
+
+OutOfMemory MemoryPool::no_room(size_t size) const {
+  const char* names[] = {"host", "page-locked host", "GPU"};
+  std::string text = "there is no room for " + amount(size) + " in " + names[int(memory_)] +
+                     " memory, of which Headrace holds " + amount(held[int(memory_)]);
+  if (size_t free, total; memory_ == Memory::kDevice && ask_free_memory(*gpu_, free, total)) {
+    text += ". GPU " + std::to_string(gpu_->id()) + " has " + amount(free) + " free of " +
+            amount(total);
+  }
+  return OutOfMemory(text);
+}
 
 bool MemoryPool::caches(size_t size) const {
   return !exact_allocations() && (memory_ != Memory::kHost || size >= kMappedSize);
@@ -61,6 +134,7 @@ std::unique_ptr<Buffer> MemoryPool::reuse(size_t size) {
 }
 
 Buffer MemoryPool::allocate(size_t size) {
+  if (size >= kImpossibleSize) throw no_room(size);
   Block block;
   if (caches(size) && take_idle(size, true, block)) return {shared_from_this(), block, size};
   block.capacity = std::max<size_t>(size, 1);
@@ -71,14 +145,10 @@ Buffer MemoryPool::allocate(size_t size) {
   }
   block.data = system_allocate(block.capacity);
   if (!block.data) {
-    free_idle(0, SIZE_MAX);
+    release_idle_memory();  // that of other pipelines too
     block.data = system_allocate(block.capacity);
   }
-  if (!block.data) {
-    const char* names[] = {"host", "page-locked host", "GPU"};
-    throw OutOfMemory("there is no room for " + std::to_string((size >> 20) + 1) + " MiB in " +
-                      names[int(memory_)] + " memory");
-  }
+  if (!block.data) throw no_room(size);
   held[int(memory_)] += block.capacity;
   return {shared_from_this(), block, size};
 }
@@ -118,6 +188,7 @@ bool MemoryPool::take_idle(size_t size, bool may_wait, Block& block) {
 }
 
 void MemoryPool::take_back(Block block, bool shared) noexcept {
+  if (is_inherited()) return memory_ == Memory::kHost ? system_free(block) : void();
   if (shared && memory_ != Memory::kHost) {
     // The consumer may have queued work on any stream, so the event covers the whole context.
     const Gpu::Scope scope(*gpu_);
@@ -131,7 +202,10 @@ void MemoryPool::take_back(Block block, bool shared) noexcept {
   }
   if (caches(block.capacity)) {
     std::lock_guard lock(mutex_);
-    if (!closed_) return idle_.push_back(block);
+    if (!closed_) {
+      if (!std::exchange(is_listed_, true)) add_to_list(weak_from_this());
+      return idle_.push_back(block);
+    }
   }
   system_free(block);
 }

@@ -21,6 +21,9 @@ bool exact_allocations();
 // Bytes that all pools hold from the system, in use or idle.
 size_t bytes_held(Memory memory);
 
+// Has all pools return their idle blocks to the system.
+void release_idle_memory();
+
 class MemoryPool;
 
 struct Block {
@@ -53,7 +56,7 @@ class Buffer {
 // Keeps released blocks for the next batch. Blocks are aligned to at least 64 bytes.
 class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
  public:
-  MemoryPool(Memory memory, std::shared_ptr<Gpu> gpu) : memory_(memory), gpu_(std::move(gpu)) {}
+  MemoryPool(Memory memory, std::shared_ptr<Gpu> gpu);
   ~MemoryPool();
 
   Buffer allocate(size_t size);
@@ -66,7 +69,10 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
 
  private:
   friend class Buffer;
+  friend void release_idle_memory();
 
+  bool is_inherited() const;
+  OutOfMemory no_room(size_t size) const;
   bool caches(size_t size) const;
   bool take_idle(size_t size, bool may_wait, Block& block);
   void take_back(Block block, bool shared) noexcept;
@@ -76,7 +82,9 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
 
   const Memory memory_;
   const std::shared_ptr<Gpu> gpu_;
+  const unsigned forks_;
   std::mutex mutex_;
+  bool is_listed_ = false;
   std::vector<Block> idle_;  // oldest first
   bool closed_ = false;
 };

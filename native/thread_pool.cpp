@@ -3,13 +3,47 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
+#include <stdexcept>
 
 namespace headrace {
+namespace {
+
+thread_local LoopTimes loop_times;
+
+std::runtime_error cancellation() { return std::runtime_error("the pipeline was closed"); }
+
+}  // namespace
+
+thread_local ThreadPool::Worker* ThreadPool::this_worker_ = nullptr;
+
+double monotonic_seconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+const LoopTimes& loop_times_of_this_thread() { return loop_times; }
+
+WaitingForFile::WaitingForFile(const std::string& path) {
+  if (ThreadPool::Worker* worker = ThreadPool::this_worker_) {
+    std::lock_guard lock(worker->mutex);
+    worker->path = &path, worker->since = monotonic_seconds();
+  }
+}
+
+WaitingForFile::~WaitingForFile() {
+  if (ThreadPool::Worker* worker = ThreadPool::this_worker_) {
+    std::lock_guard lock(worker->mutex);
+    worker->path = nullptr;
+  }
+}
 
 ThreadPool::ThreadPool(int threads)
     : size_(threads), process_(getpid()), state_(std::make_unique<State>()) {
+  state_->workers = std::make_unique<Worker[]>(threads);
   try {
-    for (int i = 0; i < threads; ++i) state_->threads.emplace_back([this] { serve(); });
+    for (int i = 0; i < threads; ++i) {
+      state_->threads.emplace_back([this, i] { serve(state_->workers[i]); });
+    }
   } catch (...) {
     stop();
     throw;
@@ -40,16 +74,43 @@ void ThreadPool::for_each(size_t count, int64_t rank, const std::function<void(s
     return;
   }
   Loop loop{body, rank, count};
+  const double start = monotonic_seconds();
   std::unique_lock lock(state_->mutex);
+  if (state_->cancelled) throw cancellation();
   auto& loops = state_->loops;
   loops.insert(std::find_if(loops.begin(), loops.end(), [&](Loop* l) { return l->rank > rank; }),
                &loop);
   state_->work.notify_all();
   loop.done.wait(lock, [&] { return loop.finished == count; });
+  loop_times.waited += monotonic_seconds() - start;
+  loop_times.worked += loop.worked;
   if (loop.error) std::rethrow_exception(loop.error);
 }
 
-void ThreadPool::serve() {
+void ThreadPool::cancel() {
+  std::lock_guard lock(state_->mutex);
+  state_->cancelled = true;
+  // The threads may all be stuck, so the loops cannot be left for them to end.
+  for (Loop* loop : state_->loops) {
+    loop->error = std::make_exception_ptr(cancellation());
+    loop->finished += loop->count - loop->next;
+    if (loop->finished == loop->count) loop->done.notify_one();
+  }
+  state_->loops.clear();
+}
+
+std::vector<FileCall> ThreadPool::file_calls() const {
+  std::vector<FileCall> calls;
+  for (size_t i = 0; i < size_; ++i) {
+    Worker& worker = state_->workers[i];
+    std::lock_guard lock(worker.mutex);
+    if (worker.path) calls.push_back({*worker.path, worker.rank, worker.since});
+  }
+  return calls;
+}
+
+void ThreadPool::serve(Worker& worker) {
+  this_worker_ = &worker;
   State& state = *state_;
   std::unique_lock lock(state.mutex);
   while (true) {
@@ -62,12 +123,19 @@ void ThreadPool::serve() {
     if (end == loop.count) state.loops.erase(state.loops.begin());
     lock.unlock();
     std::exception_ptr error;
+    worker.rank.store(loop.rank, std::memory_order_relaxed);
+    const double start = monotonic_seconds();
     try {
-      for (size_t i = begin; i < end; ++i) loop.body(i);
+      for (size_t i = begin; i < end; ++i) {
+        if (state.cancelled.load(std::memory_order_relaxed)) throw cancellation();
+        loop.body(i);
+      }
     } catch (...) {
       error = std::current_exception();
     }
+    const double worked = monotonic_seconds() - start;
     lock.lock();
+    loop.worked += worked;
     if (!loop.error) loop.error = error;
     loop.finished += end - begin;
     if (loop.finished == loop.count) loop.done.notify_one();

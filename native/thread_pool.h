@@ -2,16 +2,43 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <thread>
 #include <vector>
 
 namespace headrace {
+
+// Seconds on the clock of Python's time.monotonic().
+double monotonic_seconds();
+
+// What the loops that a thread has handed to pools have taken so far, in seconds.
+struct LoopTimes {
+  double waited = 0;  // by that thread, also while the pool served other batches
+  double worked = 0;  // by the pool's threads, summed
+};
+const LoopTimes& loop_times_of_this_thread();
+
+// A call to the file system that has not returned yet.
+struct FileCall {
+  std::string path;
+  int64_t rank;
+  double since;
+};
+
+// While one lives on a pool's thread, the pool can tell which file that thread is waiting for.
+class WaitingForFile {
+ public:
+  explicit WaitingForFile(const std::string& path);
+  ~WaitingForFile();
+  WaitingForFile(const WaitingForFile&) = delete;
+};
 
 // The threads that do a pipeline's CPU work. Several batches may use them at once.
 class ThreadPool {
@@ -26,11 +53,26 @@ class ThreadPool {
   // that is due next is not held up by later ones. Rethrows the first exception.
   void for_each(size_t count, int64_t rank, const std::function<void(size_t)>& body);
 
+  // From now on no body starts, and each loop throws once those that have started are done.
+  void cancel();
+
+  std::vector<FileCall> file_calls() const;
+
  private:
+  friend class WaitingForFile;
+
+  struct alignas(64) Worker {
+    std::mutex mutex;  // contended only by file_calls()
+    const std::string* path = nullptr;
+    double since = 0;
+    std::atomic<int64_t> rank{0};
+  };
+
   struct Loop {
     const std::function<void(size_t)>& body;
     int64_t rank;
     size_t count, next = 0, finished = 0;
+    double worked = 0;
     std::exception_ptr error = nullptr;
     std::condition_variable done = {};
   };
@@ -40,11 +82,15 @@ class ThreadPool {
     std::condition_variable work;
     std::vector<Loop*> loops;  // by rank
     std::vector<std::thread> threads;
+    std::unique_ptr<Worker[]> workers;
     bool stopping = false;
+    std::atomic<bool> cancelled{false};
   };
 
-  void serve();
+  void serve(Worker& worker);
   void stop();
+
+  static thread_local Worker* this_worker_;
 
   const size_t size_;
   const pid_t process_;

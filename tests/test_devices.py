@@ -87,7 +87,7 @@ def test_the_current_gpu_is_taken_and_left_current():
 @pytest.mark.gpu
 def test_a_full_gpu_is_an_error_that_leaves_it_usable():
     with pytest.raises(
-        DeviceError, match=r"(?s)no room for \d+ MiB in GPU memory.*Lower batch_size"
+        DeviceError, match=r"(?s)no room for 1024.0 GiB in GPU memory.*Lower batch_size"
     ):
         build(lambda: fn.random.uniform(shape=[2**20, 2**18], device="gpu"), batch_size=1).run()
     assert len(on_gpu().run()[0]) == 2

@@ -247,7 +247,9 @@ def test_outputs_never_share_memory(device):
 def test_a_pipeline_may_be_collected_inside_a_lock_that_its_lanes_need():
     gate = threading.Lock()
     pipe = build(fn.random.uniform, batch_size=1)
-    blocked = pipe._running()._lanes.submit(lambda: time.sleep(0.2) or gate.acquire(timeout=30))
+    blocked = pipe._running().lanes.threads.submit(
+        lambda: time.sleep(0.2) or gate.acquire(timeout=30)
+    )
     with gate:
         time.sleep(0.1)
         del pipe

@@ -1,9 +1,45 @@
-"""Pools of Python threads."""
+"""Pools of Python threads that a stuck read cannot turn into a hang.
 
+The standard library's pool is joined when Python exits, and refuses work as soon as the main
+thread ends, even if other threads still run pipelines.
+"""
+
+import atexit
+import contextlib
+import functools
+import os
+import queue
+import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Executor, Future
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from headrace import _native
+
+# How long a wait for our threads lasts once the user has pressed Ctrl-C.
+SECONDS_AFTER_CTRL_C = 0.2
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class _Task(NamedTuple):
+    future: Future[Any]
+    call: Callable[[], Any]
+    submitter: int
+
 
 _this_thread = threading.local()
+# For each thread at work: the thread that it works for, and since when.
+_at_work: dict[int, tuple[int, float]] = {}
+_pools: weakref.WeakValueDictionary[int, "Threads"] = weakref.WeakValueDictionary()
+os.register_at_fork(after_in_child=_at_work.clear)
+os.register_at_fork(after_in_child=_pools.clear)
+atexit.register(_native.let_late_threads_sleep)
 
 
 def stopping_event() -> threading.Event | None:
@@ -15,11 +51,117 @@ def on_own_thread() -> bool:
     return stopping_event() is not None
 
 
-class Threads(ThreadPoolExecutor):
-    """Threads start as they are needed. A task that waits can watch `stopping`."""
+def is_handling_ctrl_c() -> bool:
+    failure = sys.exc_info()[1]
+    return any(isinstance(f, KeyboardInterrupt) for f in (failure, failure and failure.__context__))
+
+
+def helpers_of(thread: int) -> list[tuple[float, int]]:
+    """Since when each thread works for this one, and its id. The longest at work is first."""
+    return sorted((since, id) for id, (boss, since) in _at_work.copy().items() if boss == thread)
+
+
+def stop_pools_of(thread: int) -> None:
+    """Stops the pools that the thread has made."""
+    for reference in _pools.valuerefs():
+        if (pool := reference()) and pool.creator == thread:
+            pool.stop()
+
+
+def _serve(
+    tasks: queue.SimpleQueue[_Task | None], spare: deque[None], stopping: threading.Event
+) -> None:
+    """It has no reference to its pool, so that dropping the pool ends it."""
+    _this_thread.stopping = stopping
+    while task := tasks.get():
+        _run(task, spare)
+        del task
+    tasks.put(None)
+
+
+def _run(task: _Task, spare: deque[None]) -> None:
+    future, thread = task.future, threading.get_ident()
+    if not future.set_running_or_notify_cancel():
+        spare.append(None)
+        return
+    _at_work[thread] = task.submitter, time.monotonic()
+    try:
+        try:
+            result = task.call()
+        finally:
+            _at_work.pop(thread, None)
+            spare.append(None)
+    except BaseException as failure:
+        future.set_exception(failure)
+        del task, future  # the traceback has this frame, which would close a cycle
+    else:
+        future.set_result(result)
+
+
+class Threads(Executor):
+    """Daemon threads that start as they are needed. A task that waits can watch `stopping`."""
 
     def __init__(self, count: int, name: str) -> None:
         self.stopping = threading.Event()
-        super().__init__(
-            count, f"headrace-{name}", setattr, (_this_thread, "stopping", self.stopping)
-        )
+        self.creator = threading.get_ident()
+        self._count, self._name = count, name
+        self._tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
+        # An entry for each thread that is free for another task.
+        self._spare: deque[None] = deque(maxlen=count)
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Lock()
+        self._takes_work = True
+        weakref.finalize(self, self._tasks.put, None).atexit = False
+        _pools[id(self)] = self
+        if (outer := stopping_event()) and outer.is_set():
+            self.stop()
+
+    def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
+        future: Future[_T] = Future()
+        with self._lock:
+            if not self._takes_work:
+                raise CancelledError(f"The {self._name} threads have been stopped.")
+            if self._spare:
+                self._spare.pop()
+            elif len(self._threads) < self._count:
+                thread = threading.Thread(
+                    target=_serve,
+                    args=(self._tasks, self._spare, self.stopping),
+                    name=f"headrace-{self._name}_{len(self._threads)}",
+                    daemon=True,
+                )
+                thread.start()
+                self._threads.append(thread)
+            call = functools.partial(fn, *args, **kwargs)
+            self._tasks.put(_Task(future, call, threading.get_ident()))
+        return future
+
+    def at_work(self) -> list[tuple[int, float]]:
+        """Each thread that has a task, and since when."""
+        busy = _at_work.copy()
+        return [(t.ident, busy[t.ident][1]) for t in self._threads if t.ident and t.ident in busy]
+
+    def stop(self) -> None:
+        """Drops the tasks that have not begun, and tells the others to give up. It never waits."""
+        self.stopping.set()
+        self.shutdown(wait=False, cancel_futures=True)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """While a Ctrl-C is being handled, it waits only a moment."""
+        with self._lock:
+            self._takes_work = False
+            with contextlib.suppress(queue.Empty):
+                while cancel_futures and (task := self._tasks.get_nowait()):
+                    task.future.cancel()
+                    task.future.set_running_or_notify_cancel()
+            self._tasks.put(None)
+        if wait:
+            self.join(SECONDS_AFTER_CTRL_C if is_handling_ctrl_c() else None)
+
+    def join(self, seconds: float | None) -> bool:
+        """After a shutdown: whether all threads have ended in that time."""
+        others = [thread for thread in self._threads if thread is not threading.current_thread()]
+        start = time.monotonic()
+        for thread in others:
+            thread.join(None if seconds is None else max(start + seconds - time.monotonic(), 0))
+        return not any(thread.is_alive() for thread in others)

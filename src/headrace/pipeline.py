@@ -9,11 +9,13 @@ from headrace._dali.lacking import lacks, missing_attribute
 from headrace._dali.modules import add_submodule
 from headrace._graph.nodes import DataNode
 from headrace._pipeline.conditionals.runtime import do_not_convert
+from headrace._pipeline.profiling import Profiling
+from headrace._pipeline.replaying import Replaying
 from headrace._pipeline.reporting import Reporting
 from headrace._pipeline.saving import Saving, read_definition
 from headrace._pipeline.scheduling import Scheduling
 from headrace._pipeline.settings import PIPELINE_ARGUMENTS, OperatorConcurrency, StreamPolicy
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, _hiding_frames
 
 __all__ = [
     "DataNode",
@@ -25,7 +27,8 @@ __all__ = [
 ]
 
 
-class Pipeline(Scheduling, Saving, Reporting):
+@_hiding_frames
+class Pipeline(Scheduling, Saving, Reporting, Profiling, Replaying):
     """Runs a graph of operators, a batch at a time and ahead of its consumer.
 
     Define the graph with `pipeline_def`, inside `with pipe:`, or in a subclass's `define_graph`.
@@ -85,6 +88,7 @@ def pipeline_def(fn: _GraphFunction | None = None, **pipeline_kwargs: Any) -> An
         return functools.partial(pipeline_def, **pipeline_kwargs)
     parameters = inspect.signature(fn).parameters
 
+    @_hiding_frames
     @functools.wraps(fn)
     def create(*args: Any, **kwargs: Any) -> Pipeline:
         for_pipeline = {name: value for name, value in kwargs.items() if name in PIPELINE_ARGUMENTS}
@@ -107,6 +111,7 @@ def _experimental_pipeline_def(fn: _GraphFunction | None = None, **pipeline_kwar
     debug = pipeline_kwargs.pop("debug", False)
     create = pipeline_def(fn, **pipeline_kwargs)
 
+    @_hiding_frames
     @functools.wraps(fn)
     def create_without_debugging(*args: Any, **kwargs: Any) -> Pipeline:
         if kwargs.pop("debug", debug):

@@ -8,7 +8,7 @@ from headrace._graph.nodes import DataNode, Node, as_data_node, recorded_nodes
 from headrace._pipeline.conditionals.runtime import converted, converting
 from headrace._pipeline.settings import Configured
 from headrace._runtime.build import nodes_to_run
-from headrace.errors import ArgumentError, ArgumentTypeError, Error
+from headrace.errors import ArgumentError, ArgumentTypeError, Error, _hiding_frames
 
 
 class _Scope(NamedTuple):
@@ -23,6 +23,7 @@ def current_pipeline() -> "Defined | None":
     return scopes[-1].pipeline if (scopes := _scopes.get()) else None
 
 
+@_hiding_frames
 class Defined(Configured):
     def _init_pipeline_state(self) -> None:
         super()._init_pipeline_state()

@@ -12,9 +12,10 @@ from headrace._pipeline.running import Running
 from headrace._plan.explain import explain
 from headrace._runtime.bad_samples import BadSample
 from headrace._storage import access
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, _hiding_frames
 
 
+@_hiding_frames
 class Reporting(Running):
     @property
     def bad_samples(self) -> list[BadSample]:
@@ -41,33 +42,10 @@ class Reporting(Running):
             return self.reader_meta(name)["epoch_size_padded"]
         return {reader: meta["epoch_size_padded"] for reader, meta in self.reader_meta().items()}
 
-    def _device_name(self) -> str:
-        self.build()
-        return f"GPU {self._gpu.id} ({self._gpu.name})" if self._gpu else "CPU"
-
     def explain(self) -> str:
         """The plan as text: what runs where, what is fused, and what was pruned."""
         resources = f"{self._device_name()}, {self._num_threads} threads"
         return explain(self._built_plan(), f"Batches of {self.max_batch_size} on {resources}")
-
-    def stats(self) -> dict[str, Any]:
-        """Counts for the batches that `run` has returned.
-
-        The keys are `device`, `batches`, `samples`, `decoded` (images by "gpu" and "cpu") and
-        `cpu_fallbacks` (the images that a GPU decoder left to the CPU, by reason).
-        """
-
-        def group(name: str) -> dict[str, int]:
-            return {key: count for (kind, key), count in self._counters.items() if kind == name}
-
-        return {
-            "device": self._device_name(),
-            "batches": 0,
-            "samples": 0,
-            **group("delivered"),
-            "decoded": {"gpu": 0, "cpu": 0, **group("decoded")},
-            "cpu_fallbacks": group("cpu_fallbacks"),
-        }
 
     def output_dtype(self) -> list[DALIDataType | None]:
         """The type that was declared for each output, or None."""

@@ -13,17 +13,24 @@ from headrace._enums import DALIDataType
 from headrace._graph.nodes import DataNode
 from headrace._pipeline.definition import Defined
 from headrace._plan.planner import Plan
-from headrace._runtime.bad_samples import Counters
+from headrace._runtime import forks
 from headrace._runtime.build import build_plan
 from headrace._runtime.checkpoint import Progress, warn_of_unsaved_sources
 from headrace._runtime.evaluate import NATIVE_FAILURES, translate
-from headrace._runtime.executor import Executor
+from headrace._runtime.executor import Executor, Records
 from headrace._runtime.feeds import PushFeed
 from headrace._runtime.workers.pool import WorkerPool
-from headrace.errors import ArgumentError, Error
+from headrace.errors import ArgumentError, Error, _hiding_frames
 from headrace.tensors import TensorListCPU, TensorListGPU
 
 
+def tensor_lists(batches: Sequence[Batch]) -> tuple[Any, ...]:
+    return tuple(
+        TensorListGPU._wrap(batch) if batch.gpu else TensorListCPU._wrap(batch) for batch in batches
+    )
+
+
+@_hiding_frames
 class Running(Defined):
     _executor: Executor | None = None
 
@@ -35,7 +42,7 @@ class Running(Defined):
         self._plan: Plan | None = None
         self._gpu: _native.Gpu | None = None
         self._starting = threading.RLock()
-        self._counters = Counters()
+        self._records = Records(self._bad_samples)
         self._dropped_slots: Sequence[int] = ()
         self._checked_sources = False
         self._closed = False
@@ -95,6 +102,10 @@ class Running(Defined):
         assert self._plan is not None
         return self._plan
 
+    def _device_name(self) -> str:
+        self.build()
+        return f"GPU {self._gpu.id} ({self._gpu.name})" if self._gpu else "CPU"
+
     def _running(self) -> Executor:
         if self._closed:
             raise Error("The pipeline is closed.")
@@ -103,6 +114,8 @@ class Running(Defined):
             return executor
         with self._starting:
             plan = self._built_plan()
+            if self._gpu:
+                forks.check_gpu_is_usable()
             self.start_py_workers()
             try:
                 self._executor = self._executor or Executor(
@@ -111,7 +124,7 @@ class Running(Defined):
                     self.max_batch_size,
                     self._num_threads,
                     self._queue_depth,
-                    self._bad_samples,
+                    self._records,
                     self._py_pool.crews if self._py_pool else {},
                     self._resting,
                     self._step_hook(),
@@ -119,7 +132,6 @@ class Running(Defined):
                 )
             except NATIVE_FAILURES as failure:
                 raise translate(failure) from None
-            self._counters = self._executor.counters
             return self._executor
 
     def run(self, cuda_stream: object = None, /, **pipeline_inputs: Any) -> tuple[Any, ...]:
@@ -142,10 +154,7 @@ class Running(Defined):
         batches, self._dropped_slots = outcome.batches, outcome.dropped_slots
         for index, batch in enumerate(batches):
             self._check_output(index, batch)
-        return tuple(
-            TensorListGPU._wrap(batch) if batch.gpu else TensorListCPU._wrap(batch)
-            for batch in batches
-        )
+        return tensor_lists(batches)
 
     def _check_output(self, index: int, batch: Batch) -> None:
         for name, declared in self._declared.items():
@@ -210,10 +219,14 @@ class Running(Defined):
         """
         self._resting = self._progress()
         executor, self._executor, self._closed = self._executor, None, True
-        if self._py_pool:
-            self._py_pool.close()
         if executor:
-            executor.close()
+            executor.stop()  # first, so that a thread in `run` knows why its workers end
+        try:
+            if self._py_pool:
+                self._py_pool.close()
+        finally:
+            if executor:
+                executor.close()
 
     def __del__(self) -> None:
         if self._executor and not sys.is_finalizing():

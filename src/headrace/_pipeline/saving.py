@@ -9,7 +9,7 @@ from headrace._pipeline.running import Running
 from headrace._runtime import serialization
 from headrace._runtime.checkpoint import Checkpoint
 from headrace._storage import access
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, _hiding_frames
 
 
 def _saved(data: bytes, filename: Any, what: str) -> bytes:
@@ -29,6 +29,7 @@ def read_definition(
     return serialization.deserialize(serialized_pipeline)
 
 
+@_hiding_frames
 class Saving(Running):
     # Gives the state of the iterator that runs this pipeline.
     _describe_iterator: Callable[[], Mapping[str, Any]] | None = None

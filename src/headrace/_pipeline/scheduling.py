@@ -5,9 +5,10 @@ from typing import Any
 
 from headrace._dali.lacking import lacks
 from headrace._pipeline.running import Running
-from headrace.errors import Error
+from headrace.errors import Error, _hiding_frames
 
 
+@_hiding_frames
 class Scheduling(Running):
     """The executor runs ahead by itself, so these methods mostly keep count."""
 

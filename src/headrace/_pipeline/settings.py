@@ -15,7 +15,7 @@ from headrace._runtime.bad_samples import POLICIES, BadSampleLog
 from headrace._runtime.checkpoint import Checkpoint
 from headrace._runtime.workers.pickling import Pickler
 from headrace._runtime.workers.pool import WorkerOptions
-from headrace.errors import ArgumentTypeError, _suggest
+from headrace.errors import ArgumentTypeError, _hiding_frames, _suggest
 
 # DALI's tuning knobs that go by name only.
 _HINTS = {
@@ -46,9 +46,9 @@ class OperatorConcurrency(enum.Enum):
     UNSPECIFIED = enum.auto()
 
 
-def _default_threads() -> int:
+def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 8)
+    return cores or 1
 
 
 def _queue_depth(value: Any) -> int:
@@ -73,6 +73,7 @@ def _hint(name: str, default: Any) -> Any:
     )
 
 
+@_hiding_frames
 class Configured:
     def __init__(
         self,
@@ -113,7 +114,7 @@ class Configured:
 
         self._max_batch_size: int | None = optional("batch_size", values.bounded(1), batch_size)
         chosen_threads: int | None = optional("num_threads", values.bounded(1, 4096), num_threads)
-        self._num_threads = chosen_threads or _default_threads()
+        self._num_threads = chosen_threads or min(usable_cores(), 8)
         self._device_id: int | None = optional("device_id", _device_id, device_id)
         chosen_seed: int | None = optional("seed", values.seed, seed)
         self._seed = _rng.fresh_seed() if chosen_seed is None else chosen_seed

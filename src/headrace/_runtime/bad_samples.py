@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeAlias
 
+from headrace import _native
 from headrace._batch import Batch, Workspace
 from headrace._graph.nodes import Node
 from headrace._graph.operator import Step
@@ -48,7 +49,13 @@ class Outcome:
 
 
 def compute(
-    plan: Plan, workspace: Workspace, step: Step, fed: Fed, policy: str, turns: Turns
+    plan: Plan,
+    workspace: Workspace,
+    step: Step,
+    fed: Fed,
+    policy: str,
+    turns: Turns,
+    timeline: _native.Timeline | None = None,
 ) -> Outcome:
     """Runs the step again with other samples in the bad slots, until it succeeds.
 
@@ -65,7 +72,7 @@ def compute(
         retry = _with_replacements(step, attempts, bool(fed), policy)
         try:
             outcome.batches = evaluate(
-                plan, workspace, retry, _refill(workspace, retry, fed), turns
+                plan, workspace, retry, _refill(workspace, retry, fed), turns, timeline
             )
         except SampleError as error:
             if error.sample is None:  # no other sample would help
@@ -120,6 +127,14 @@ class BadSampleLog:
         self.policy, self._max_error_rate = policy, max_error_rate
         self.by_source: dict[str, BadSample] = {}
         self._read = self._bad = 0
+        self._is_silent = False
+
+    @classmethod
+    def silent(cls, policy: str) -> "BadSampleLog":
+        """For a batch whose bad samples have been counted before. It keeps none."""
+        log = cls(policy, 1)
+        log._is_silent = True
+        return log
 
     def record(self, outcome: Outcome) -> None:
         replacements = len(outcome.bad) if self.policy == "skip" else 0
@@ -143,7 +158,7 @@ class BadSampleLog:
         self._note(BadSample(error.source or "", operator, error.reason))
 
     def _note(self, sample: BadSample) -> None:
-        if self.by_source.setdefault(sample.source, sample) is sample:
+        if not self._is_silent and self.by_source.setdefault(sample.source, sample) is sample:
             logging.getLogger("headrace").warning(
                 "Left out %s: %s (%s)", sample.source, sample.reason, sample.operator
             )

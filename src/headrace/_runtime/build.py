@@ -5,14 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from headrace import _native, _rng
 from headrace._codecs.jpeg import libjpeg_problem
-from headrace._cuda.device import choose_gpu
+from headrace._cuda.device import choose_gpu, cpu_is_forced
+from headrace._enums import CPU_ONLY_DEVICE_ID
 from headrace._graph.nodes import DataNode, Node, blaming
 from headrace._graph.operator import Operator, Seeded, Setup
 from headrace._operators.readers import Reader
 from headrace._plan.planner import Plan, edge_of, make_plan, needed_nodes
 from headrace._primitives.kinds import Primitive
+from headrace._runtime import forks
 from headrace._runtime.bad_samples import BadSampleLog
 from headrace._runtime.checkpoint import Checkpoint
+from headrace._runtime.evaluate import NATIVE_FAILURES, translate
+from headrace._runtime.stalls import prepare_aside
 from headrace.errors import ArgumentError, _warn
 
 
@@ -47,6 +51,23 @@ def _keys(operators: Iterable[Operator], seed: int) -> Iterator[int]:
         yield _rng.derive(seed, number) if operator.seed is None else _rng.derive(operator.seed, 0)
 
 
+def _choose_gpu(nodes: Sequence[Node], device_id: int | None) -> _native.Gpu | None:
+    wanted = any(node.device != "cpu" for node in nodes)
+    if wanted and device_id != CPU_ONLY_DEVICE_ID and not cpu_is_forced():
+        forks.check_gpu_is_usable()
+    try:
+        return choose_gpu(device_id, wanted)
+    except NATIVE_FAILURES as failure:
+        raise translate(failure) from None
+
+
+def _prepare_reader(reader: Reader, setup: Setup, is_restored: bool) -> None:
+    reader.prepare(setup)
+    # An object store may be down when a checkpoint is due.
+    if is_restored or reader.is_remote:
+        reader.identity()
+
+
 def build_plan(
     outputs: Sequence[DataNode],
     recorded: Sequence[Node],
@@ -60,7 +81,7 @@ def build_plan(
     checkpoint: Checkpoint | None,
 ) -> tuple[Plan, _native.Gpu | None]:
     nodes = nodes_to_run(outputs, recorded)
-    gpu = choose_gpu(device_id, wanted=any(node.device != "cpu" for node in nodes))
+    gpu = _choose_gpu(nodes, device_id)
     operators = {node: node.instantiate() for node in nodes}
     keys = _keys(operators.values(), seed)
     if checkpoint:
@@ -70,9 +91,12 @@ def build_plan(
         key = next(keys) if isinstance(operator, Seeded) else 0
         with blaming(node.title, node.site):
             report_damage = functools.partial(log.report_damage, node.title)
-            operator.prepare(Setup(batch_size, max_image_pixels, key, report_damage))
-            if isinstance(operator, Reader) and operator.is_remote:
-                operator.identity()  # it asks the store, which may be down when a checkpoint is due
+            setup = Setup(batch_size, max_image_pixels, key, report_damage)
+            if isinstance(operator, Reader):
+                prepare = functools.partial(_prepare_reader, operator, setup, bool(checkpoint))
+                prepare_aside(node, prepare)
+            else:
+                operator.prepare(setup)
     if checkpoint:
         checkpoint.check_data_sets(operators)
     pruned = [node for node in recorded if node not in operators]

@@ -1,7 +1,7 @@
 """Computes one batch of a plan."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,11 +13,15 @@ from headrace._operators.unread_arrays import ReadingView, UnreadArrays
 from headrace._plan.planner import Edge, Plan, Stage, edge_of
 from headrace._primitives.expression import Expression
 from headrace._primitives.view import View
+from headrace._runtime import forks
 from headrace._runtime.frames import Frames, per_frame_arguments
+from headrace._runtime.timing import BETWEEN_STAGES
 from headrace._runtime.turns import Turns
 from headrace.errors import ArgumentError, DeviceError, Error
 
 NATIVE_FAILURES = (_native.BadSample, _native.CudaError, MemoryError)
+_OUT_OF_MEMORY = "Out of memory: "
+_CUDA_OUT_OF_MEMORY, _CUDA_NOT_INITIALIZED = "(CUDA error 2)", "(CUDA error 3)"
 
 # What a branch gives that no sample took.
 _NOTHING = Batch.of_dense(np.empty(0, np.uint8))
@@ -26,38 +30,61 @@ _NOTHING = Batch.of_dense(np.empty(0, np.uint8))
 def translate(failure: Exception) -> Error:
     if isinstance(failure, _native.BadSample):
         return ArgumentError(failure.args[0], sample=failure.args[1])
-    if isinstance(failure, MemoryError):
+    if is_out_of_memory(failure):
         return DeviceError(
-            f"Out of memory: {failure}.",
+            f"{_OUT_OF_MEMORY}{failure}.",
             "Lower batch_size, prefetch_queue_depth or the output size, or keep fewer batches.",
         )
+    if forks.is_child() and _CUDA_NOT_INITIALIZED in str(failure):
+        return forks.lost_gpu(str(failure))
     return DeviceError(f"{failure}.")
 
 
+def is_out_of_memory(failure: BaseException) -> bool:
+    if isinstance(failure, _native.CudaError):
+        return _CUDA_OUT_OF_MEMORY in str(failure)
+    if isinstance(failure, DeviceError):
+        return failure.reason.startswith(_OUT_OF_MEMORY)
+    return isinstance(failure, MemoryError)
+
+
 def evaluate(
-    plan: Plan, workspace: Workspace, step: Step, fed: Mapping[Node, Sequence[Batch]], turns: Turns
+    plan: Plan,
+    workspace: Workspace,
+    step: Step,
+    fed: Mapping[Node, Sequence[Batch]],
+    turns: Turns,
+    timeline: _native.Timeline | None = None,
 ) -> list[Batch]:
     """`fed` has the outputs of the external sources."""
     try:
-        return _separate(workspace, _run_stages(plan, workspace, step, fed, turns))
+        mark = (timeline or _native.Timeline()).mark
+        return _separate(workspace, _run_stages(plan, workspace, step, fed, turns, mark))
     finally:
         workspace.settle()
 
 
 def _run_stages(
-    plan: Plan, workspace: Workspace, step: Step, fed: Mapping[Node, Sequence[Batch]], turns: Turns
+    plan: Plan,
+    workspace: Workspace,
+    step: Step,
+    fed: Mapping[Node, Sequence[Batch]],
+    turns: Turns,
+    mark: Callable[[int], None],
 ) -> list[Batch]:
     batches: dict[Edge, Batch] = {}
     steps: dict[Edge | None, Step] = {None: step}
-    for stage in plan.stages:
+    for index, stage in enumerate(plan.stages):
         node = stage.nodes[0]
         if stage.branch not in steps:
             assert stage.branch is not None
-            steps[stage.branch] = step.part(batches[stage.branch].flat()[1::2].copy())
-        in_order = node.definition.has_side_effects
+            steps[stage.branch] = step.part(batches[stage.branch].flat()[1::2])
         if node.definition.callback_argument:  # the user's code is not on the lane's stream
             workspace.settle()
+        if in_order := node.definition.has_side_effects:
+            mark(BETWEEN_STAGES)
         with turns.turn(node, step.index) if in_order else contextlib.nullcontext():
+            mark(index)
             own = workspace.at(stage.memory, stage.fetched_outputs)
             results = (
                 fed.get(node) or _StageRun(plan, stage, own, steps[stage.branch], batches).run()

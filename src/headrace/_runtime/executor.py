@@ -3,33 +3,49 @@
 import _thread
 import contextlib
 import os
-import queue
 import threading
-from collections import Counter, deque
+import time
+import traceback
+from collections import deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from concurrent import futures
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from headrace import _native
-from headrace._batch import Workspace
 from headrace._graph.nodes import Node
 from headrace._graph.operator import Step
 from headrace._operators.readers import Reader
 from headrace._plan.planner import Plan
-from headrace._runtime.bad_samples import BadSampleLog, Counters, Fed, Outcome, compute
+from headrace._runtime.bad_samples import BadSampleLog, Counters, Fed, Outcome
 from headrace._runtime.callbacks import SourceError
 from headrace._runtime.checkpoint import Progress
-from headrace._runtime.evaluate import NATIVE_FAILURES, translate
+from headrace._runtime.evaluate import is_out_of_memory
+from headrace._runtime.lanes import Lanes, end_thread_if_exiting
 from headrace._runtime.sources import Sources
+from headrace._runtime.stalls import Alarm, SourceWatch, is_done_soon
+from headrace._runtime.timing import BatchTiming, Timings
 from headrace._runtime.turns import Postponed, Turns
 from headrace._runtime.workers.pool import Crew
-from headrace._storage.remote import CONNECTIONS
-from headrace._threads import Threads, on_own_thread
-from headrace.errors import Error, StorageError
+from headrace._threads import is_handling_ctrl_c, on_own_thread
+from headrace.errors import Error, StorageError, _warn
 
 _ABANDON_SECONDS = 2
+# How long the other batches get to finish and be freed, when memory has run out.
+_SHEDDING_SECONDS = 5
 # What is in flight on top of the prefetching, to hide an object store's latency.
 _REMOTE_SAMPLES, _MOST_REMOTE_BATCHES = 512, 8
+
+_T = TypeVar("_T")
+
+
+@dataclass
+class Records:
+    """What a pipeline keeps of the batches that it has given, from one executor to the next."""
+
+    log: BadSampleLog
+    counters: Counters = field(default_factory=Counters)
+    timings: Timings = field(default_factory=Timings)
 
 
 @dataclass
@@ -40,7 +56,8 @@ class _Pending:
     step: Step
     # None if the sources failed, so that there is nothing to compute.
     fed: Fed | None
-    future: Future[Outcome] = field(default_factory=Future)
+    timing: BatchTiming
+    future: futures.Future[Outcome] = field(default_factory=futures.Future)
     # Whether the consumer has been told of an outage since the step began.
     outage_reported: bool = False
 
@@ -55,10 +72,9 @@ class _Pending:
 
 
 class Executor:
-    """Each batch in flight has a lane: a Python thread that walks the plan, and a CUDA stream.
+    """Sources are called on the consumer's thread, in order; all else is a function of the step.
 
-    The lanes only steer. The work is done by the native threads and the GPU, which they share.
-    Sources are called on the consumer's thread, in order; all else is a function of the step.
+    With a depth of 0, it computes only the batch that is asked for.
     """
 
     def __init__(
@@ -68,42 +84,35 @@ class Executor:
         batch_size: int,
         threads: int,
         depth: int,
-        log: BadSampleLog,
+        records: Records,
         crews: Mapping[Node, Crew],
         start: Progress,
-        iter_setup: Callable[[], None] | None,
-        call_sources_ahead: bool,
+        iter_setup: Callable[[], None] | None = None,
+        call_sources_ahead: bool = True,
+        turns: Turns | None = None,
     ) -> None:
-        self._plan, self._gpu, self._batch_size = plan, gpu, batch_size
-        self._log = log
+        self._plan, self._batch_size, self._depth, self._records = plan, batch_size, depth, records
         self._process = os.getpid()
-        self._resources = _native.Resources(threads, gpu)
-        self._codec_threads = Threads(threads, "codec")
-        self._network_threads = Threads(CONNECTIONS, "network")
-        self.sources = Sources(plan, self._new_workspace, crews, start.sources, iter_setup)
         # A source can see how far ahead it is called, so then the batch being asked for counts, as
         # it does in DALI. Otherwise `depth` batches are ahead of it on each device.
-        if self.sources.pulled:
+        remote = any(isinstance(o, Reader) and o.is_remote for o in plan.operators.values())
+        if iter_setup or Sources.any_is_pulled(plan):
             self._in_flight = depth if call_sources_ahead else 1
         else:
             self._in_flight = 1 + depth * (2 if gpu else 1)
-        remote = any(isinstance(o, Reader) and o.is_remote for o in plan.operators.values())
-        if remote and not self.sources.pulled:
-            self._in_flight += min(-(-_REMOTE_SAMPLES // batch_size), _MOST_REMOTE_BATCHES)
-        self._turns = Turns(steps_may_repeat=remote or log.policy != "raise")
-        self._lanes = Threads(self._in_flight, "lane")
-        self._idle_workspaces: queue.SimpleQueue[Workspace] = queue.SimpleQueue()
-        for _ in range(self._in_flight):
-            self._idle_workspaces.put(self._new_workspace())
+            if remote and depth:
+                self._in_flight += min(-(-_REMOTE_SAMPLES // batch_size), _MOST_REMOTE_BATCHES)
+        policy = records.log.policy
+        turns = turns or Turns(steps_may_repeat=remote or policy != "raise")
+        self.lanes = Lanes(plan, gpu, threads, self._in_flight, policy, turns)
+        watch = SourceWatch(self.lanes.stall_seconds)
+        self.sources = Sources(
+            plan, self.lanes.new_workspace, crews, start.sources, iter_setup, watch
+        )
         self._pending: deque[_Pending] = deque()
-        self._next_index, self._next_position = start.step, start.position
+        self._first_index = self._next_index = start.step
+        self._next_position = start.position
         self._consumer = threading.RLock()
-        self._closed = False
-        self.counters: Counters = Counter()
-
-    def _new_workspace(self) -> Workspace:
-        lane = _native.Lane(self._resources)
-        return Workspace(lane, self._gpu, self._codec_threads, self._network_threads)
 
     def check_process(self) -> None:
         if os.getpid() != self._process:
@@ -122,60 +131,123 @@ class Executor:
     def _drawn(self) -> Progress:
         return Progress(self._next_index, self._next_position, self.sources.state)
 
+    def _for_consumer(self, work: Callable[[], _T]) -> _T:
+        """One at a time, and counted as its wait."""
+        with self._consumer:
+            start = time.monotonic()
+            try:
+                self._check_open()
+                self.lanes.was_interrupted = False
+                return work()
+            except KeyboardInterrupt:
+                self.lanes.was_interrupted = True
+                raise
+            except Exception:
+                self._check_open()  # whatever else went wrong follows from that
+                raise
+            finally:
+                self._records.timings.waited += time.monotonic() - start
+
+    def _check_open(self) -> None:
+        if self.lanes.is_stopped:
+            end_thread_if_exiting()
+            raise Error("The pipeline was closed while it waited for a batch.") from None
+
     def next_batch(self) -> Outcome:
         with self._consumer:
-            self._log.check()
-            if not self._pending and not self.sources.ended:
-                for feed in self.sources.fed_from_outside:
-                    feed.require_data()
-                self._schedule()
-            self.wait()
-            if not self._pending:
-                if self.sources.restarts_unasked:
-                    self.sources.start_epoch()
-                raise StopIteration
-            outcome = self._pending.popleft().future.result()
-            self._log.record(outcome)
-            self._log.check()
-            if outcome.failure:
-                raise outcome.failure
-            self.counters.update(outcome.counters)
-            self.counters["delivered", "batches"] += 1
-            self.counters["delivered", "samples"] += len(outcome.batches[0])
+            outcome, timing = self._for_consumer(self._take)
+            counters = self._records.counters
+            counters.update(outcome.counters)
+            counters["delivered", "batches"] += 1
+            counters["delivered", "samples"] += len(outcome.batches[0])
+            self._records.timings.record(timing, time.monotonic())
             return outcome
+
+    def _take(self) -> tuple[Outcome, BatchTiming]:
+        log = self._records.log
+        log.check()
+        if not self._pending and not self.sources.ended:
+            self.sources.require_data()
+            self._schedule()
+        self._wait()
+        if not self._pending:
+            if self.sources.restarts_unasked:
+                self.sources.start_epoch()
+            raise StopIteration
+        timing = self._pending[0].timing
+        try:
+            outcome = self._pending.popleft().future.result()
+        except Error as error:
+            if is_out_of_memory(error):
+                self._shed_memory(error)
+            raise
+        log.record(outcome)
+        log.check()
+        if outcome.failure:
+            raise outcome.failure
+        return outcome, timing
+
+    def _shed_memory(self, error: Error) -> None:
+        """Makes room for a smaller pipeline, even while the user holds this one and its error."""
+        error.advice = (
+            f"Lower batch_size (now {self._batch_size}), prefetch_queue_depth (now {self._depth}, "
+            f"for {self._in_flight} batches in flight) or the output size, or keep fewer batches."
+        )
+        futures.wait([pending.future for pending in self._pending], _SHEDDING_SECONDS)
+        finished = [p for p in self._pending if p.fed is not None and p.future.done()]
+        for failure in (error, *(pending.future.exception() for pending in finished)):
+            while failure and is_out_of_memory(failure):
+                traceback.clear_frames(failure.__traceback__)
+                failure = failure.__context__
+        if not any(node.definition.has_side_effects for node in self._plan.operators):
+            for pending in finished:
+                pending.future = futures.Future()
+                pending.future.set_exception(Postponed())
+        _native.release_idle_memory()
 
     def wait(self) -> None:
         """Waits for the next batch, if one is under way, and raises what does not use up its step.
 
         The batch stays in the queue meanwhile, which keeps it through a Ctrl-C.
         """
-        with self._consumer:
-            self.run_ahead()
-            while self._pending:
+        self._for_consumer(self._wait)
+
+    def _wait(self) -> None:
+        self._run_ahead()
+        while self._pending:
+            for pending in self._pending:
+                if pending.must_run_again():
+                    self._submit(pending)
+            first = self._pending[0]
+            self._watch(first)
+            failure = first.future.exception()
+            if first.must_run_again():
+                continue
+            if first.hit_outage():
                 for pending in self._pending:
-                    if pending.must_run_again():
-                        self._submit(pending)
-                first = self._pending[0]
-                failure = first.future.exception()
-                if self._closed:
-                    raise Error("The pipeline was closed while it computed the batch.")
-                if first.must_run_again():
-                    continue
-                if first.hit_outage():
-                    for pending in self._pending:
-                        pending.outage_reported = True
-                elif first.fed is not None or not isinstance(failure, SourceError):
-                    return
-                first.future.result()
+                    pending.outage_reported = True
+            elif first.fed is not None or not isinstance(failure, SourceError):
+                break
+            first.future.result()
+        self._check_open()
+
+    def _watch(self, pending: _Pending) -> None:
+        alarm = Alarm(self.lanes.stall_seconds, time.monotonic())
+        while not is_done_soon(pending.future):
+            self._check_open()
+            if waited := alarm.due():
+                _warn(self.lanes.holdup().stall_message(waited, f"batch {pending.step.index}"))
 
     def run_ahead(self) -> None:
-        with self._consumer:
-            while len(self._pending) < self._in_flight:
-                if self.sources.ended or self.sources.broken:
-                    return
-                if not all(feed.has_new_data() for feed in self.sources.fed_from_outside):
-                    return
-                self._schedule()
+        self._for_consumer(self._run_ahead)
+
+    def _run_ahead(self) -> None:
+        while len(self._pending) < self._in_flight:
+            if self.sources.ended or self.sources.broken:
+                return
+            if not all(feed.has_new_data() for feed in self.sources.fed_from_outside):
+                return
+            self._schedule()
 
     def available(self, batches: int) -> int:
         """How many of so many further batches the epoch has, as far as is known."""
@@ -192,50 +264,33 @@ class Executor:
         if (draw := self.sources.draw()) is None:
             return
         step = Step(before.step, before.position, draw.size or self._batch_size)
-        pending = _Pending(before, step, None if draw.failures else draw.batches)
-        if draw.failures:
-            # The error comes in the place of its batch, after the good ones before it.
-            pending.future.set_exception(draw.failures[0])
-        else:
-            self._submit(pending)
+        is_early = step.index < self._first_index + self._in_flight
+        timing = BatchTiming(step.index, draw.calls, is_early)
+        pending = _Pending(before, step, None if draw.failures else draw.batches, timing)
+        # The error comes in the place of its batch, after the good ones before it. A step that
+        # Ctrl-C keeps from being submitted is submitted by the next wait.
+        pending.future.set_exception(draw.failures[0] if draw.failures else Postponed())
         self._pending.append(pending)
         self._next_index, self._next_position = step.index + 1, step.first_position + step.size
+        if not draw.failures:
+            self._submit(pending)
 
     def _submit(self, pending: _Pending) -> None:
         assert pending.fed is not None
-        self._turns.begin(pending.step.index)
-        pending.future = self._lanes.submit(self._compute, pending.step, pending.fed)
+        pending.future = self.lanes.submit(pending.step, pending.fed, pending.timing)
         pending.outage_reported = False
 
-    def _compute(self, step: Step, fed: Fed) -> Outcome:
-        workspace, stalled = self._idle_workspaces.get(), False
-        try:
-            workspace.lane.rank = step.index
-            return compute(self._plan, workspace, step, fed, self._log.policy, self._turns)
-        except NATIVE_FAILURES as failure:
-            raise translate(failure) from None
-        except (StorageError, Postponed):
-            stalled = True
-            raise
-        finally:
-            self._idle_workspaces.put(workspace)
-            self._turns.end(step.index, stalled)
+    def stop(self) -> None:
+        if os.getpid() == self._process:
+            self.lanes.stop()
 
     def close(self) -> None:
         if os.getpid() != self._process:
             return
-        self._closed = True
+        self.lanes.stop()
         self.sources.close()
-        self._turns.close()
-        self._network_threads.stopping.set()
-        self._lanes.shutdown(cancel_futures=True)
-        self._network_threads.shutdown(cancel_futures=True)
-        self._codec_threads.shutdown()
         self._pending.clear()
-        self._resources.close()
-        # An exception that the user keeps may refer to the executor, but must not hold its threads.
-        del self._resources
-        self._idle_workspaces = queue.SimpleQueue()
+        self.lanes.close()
 
     def abandon(self) -> None:
         """Closes from the garbage collector.
@@ -244,6 +299,7 @@ class Executor:
         another thread closes, and the wait for it is bounded. Even `Thread.start` takes a lock.
         """
         closed = threading.Lock()
+        self.lanes.was_interrupted |= is_handling_ctrl_c()
 
         def close() -> None:
             try:

@@ -1,7 +1,10 @@
 """Draws on all of a pipeline's external sources together, so that they stay in step."""
 
+import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from headrace._batch import Batch, Workspace
 from headrace._graph.nodes import Node
@@ -9,9 +12,13 @@ from headrace._operators.external_source import ExternalSource
 from headrace._plan.planner import Plan
 from headrace._runtime.callbacks import Place, SourceError
 from headrace._runtime.feeds import PullFeed, PushFeed
+from headrace._runtime.stalls import SourceWatch
+from headrace._runtime.timing import SourceCall
 from headrace._runtime.workers.feed import ParallelFeed
 from headrace._runtime.workers.pool import Crew
 from headrace.errors import ArgumentError, Error
+
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -21,6 +28,7 @@ class Draw:
     batches: dict[Node, list[Batch]] = field(default_factory=dict)
     failures: list[Exception] = field(default_factory=list)
     size: int | None = None
+    calls: list[SourceCall] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,7 @@ class Sources:
         crews: Mapping[Node, Crew],
         state: SourcesState,
         iter_setup: Callable[[], None] | None,
+        watch: SourceWatch,
     ) -> None:
         self.pushed: list[PushFeed] = []
         self.pulled: list[PullFeed | IterSetup] = []
@@ -73,6 +82,29 @@ class Sources:
         # After a Ctrl-C in a source, the draw goes on where it stopped.
         self._draw, self._feeds_drawn = Draw(), 0
         self._ending: PullFeed | IterSetup | None = None
+        self._watch = watch
+        if self.pulled or any(feed.source.blocking for feed in self.pushed):
+            watch.start()
+
+    @staticmethod
+    def any_is_pulled(plan: Plan) -> bool:
+        operators = plan.operators.values()
+        return any(isinstance(o, ExternalSource) and o.source is not None for o in operators)
+
+    def _watched(self, node: Node | None, call: Callable[[], _T]) -> _T:
+        start = time.monotonic()
+        self._watch.call = node, threading.get_ident(), start
+        try:
+            return call()
+        finally:
+            self._watch.call = None
+            self._draw.calls.append(SourceCall(node, start, time.monotonic()))
+
+    def require_data(self) -> None:
+        """Waits for the inputs that must have data before a draw, or raises."""
+        self._draw.calls.clear()  # those of attempts that found none
+        for feed in self.fed_from_outside:
+            self._watched(feed.node, feed.require_data)
 
     @property
     def fed_from_outside(self) -> list[PushFeed]:
@@ -99,9 +131,9 @@ class Sources:
         for feed in self.pulled[self._feeds_drawn :]:
             try:
                 if isinstance(feed, PullFeed):
-                    draw.batches[feed.node] = feed.take()
+                    draw.batches[feed.node] = self._watched(feed.node, feed.take)
                 elif not self._ending:
-                    feed.call()
+                    self._watched(None, feed.call)
             except StopIteration:
                 self._ending = self._ending or feed
             except SourceError as failure:
@@ -134,6 +166,7 @@ class Sources:
         return draw
 
     def close(self) -> None:
+        self._watch.close()
         for feed in self.pushed:
             feed.close()
         self.pushed, self.pulled, self._draw, self.ended = [], [], Draw(), None

@@ -61,3 +61,11 @@ class Turns:
                 if not self._steps_may_repeat:
                     self._passed.get(step, set()).add(operator)
                 self._changed.notify_all()
+
+
+class TurnsAside(Turns):
+    """For a batch outside the stream: it is in no order, but still has each operator to itself."""
+
+    def __init__(self, stream: Turns) -> None:
+        super().__init__(steps_may_repeat=True)
+        self._changed, self._busy = stream._changed, stream._busy

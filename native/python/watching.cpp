@@ -1,0 +1,57 @@
+// What the executor needs to time its lanes, to tell where they are stuck, and to end them.
+#include <unistd.h>
+
+#include <exception>
+
+#include "reading.h"
+
+namespace headrace {
+namespace {
+
+// The stages that one batch has gone through. Only threads that hold the GIL touch it.
+struct Timeline {
+  struct Mark {
+    double stage, time, waited, worked;
+  };
+  std::vector<Mark> marks;
+
+  void mark(int stage) {
+    const LoopTimes& loops = loop_times_of_this_thread();
+    marks.push_back({double(stage), monotonic_seconds(), loops.waited, loops.worked});
+  }
+};
+
+nb::list file_calls(Lane& lane) {
+  nb::list calls;
+  for (const FileCall& call : lane.resources().threads.file_calls()) {
+    calls.append(nb::make_tuple(text_of(call.path), call.rank, call.since));
+  }
+  return calls;
+}
+
+// Before 3.14, Python ends a daemon thread that asks for the GIL during the exit by unwinding its
+// stack. C++ code cannot be unwound there, and would abort the process. So the thread sleeps, as it
+// does in later versions.
+void let_late_threads_sleep() {
+  static const std::thread::id exiting = std::this_thread::get_id();
+  static const std::terminate_handler usual = std::set_terminate([] {
+    while (!Py_IsInitialized() && std::this_thread::get_id() != exiting) pause();
+    usual();
+  });
+}
+
+void bind(nb::module_& module) {
+  nb::class_<Timeline>(module, "Timeline")
+      .def(nb::init<>())
+      .def("mark", &Timeline::mark)
+      .def("marks", [](Timeline& self) { return bytes_of(self.marks); });
+  module.def("file_calls", file_calls);
+  module.def("cancel_work", [](Lane& lane) { lane.resources().threads.cancel(); });
+  module.def("release_idle_memory", release_idle_memory, nb::call_guard<nb::gil_scoped_release>());
+  module.def("let_late_threads_sleep", let_late_threads_sleep);
+}
+
+const Binding binding(bind);
+
+}  // namespace
+}  // namespace headrace

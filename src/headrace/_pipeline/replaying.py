@@ -1,0 +1,91 @@
+"""Computing any batch of the stream again."""
+
+from typing import Any
+
+from headrace._graph import values
+from headrace._graph.arguments import parse_value
+from headrace._pipeline.running import Running, tensor_lists
+from headrace._runtime import forks, replay
+from headrace._runtime.bad_samples import BadSample, BadSampleLog
+from headrace._runtime.checkpoint import Progress
+from headrace._runtime.evaluate import NATIVE_FAILURES, translate
+from headrace._runtime.executor import Executor, Records
+from headrace._runtime.turns import TurnsAside
+from headrace.errors import ArgumentError, ArgumentIndexError, _hiding_frames
+
+_LAST_POSITION = 2**62
+
+
+class Replay(tuple[Any, ...]):
+    """The outputs, as `run` gives them.
+
+    Attributes:
+        step: The batch's number.
+        sources: For each sample, its file or its place in an archive. Several readers' names are
+            joined with " + ". Without a reader they are empty.
+        bad_samples: Those that were skipped or dropped in this batch.
+    """
+
+    step: int
+    sources: list[str]
+    bad_samples: list[BadSample]
+
+
+@_hiding_frames
+class Replaying(Running):
+    def replay(self, step: int, device: str | None = None) -> Replay:
+        """Computes a batch again, and leaves the run where it is.
+
+        Args:
+            step: The batch's number, from 0 at the start of training, also across checkpoints.
+                -1 is the latest one.
+            device: "cpu" computes all of it there. By default it runs where the pipeline does.
+        """
+        index = self._step_to_replay(parse_value("step", values.integer, step))
+        if device is not None:
+            parse_value("device", values.one_of("cpu", "gpu"), device)
+        plan, gpu = self._built_plan(), self._gpu
+        if device == "gpu" and not gpu:
+            raise ArgumentError('The pipeline runs on the CPU, so it cannot replay on the "gpu".')
+        replay.check_repeatable(plan)
+        if device == "cpu":
+            plan, gpu = replay.on_cpu(plan), None
+        if gpu:
+            forks.check_gpu_is_usable()
+        turns = None
+        if (running := self._executor) and any(
+            n.definition.has_side_effects for n in plan.operators
+        ):
+            running.check_process()
+            turns = TurnsAside(running.lanes.turns)
+        size, records = self.max_batch_size, Records(BadSampleLog.silent(self._bad_samples.policy))
+        start, plan = Progress(index, index * size), replay.with_origins(plan)
+        try:
+            executor = Executor(
+                plan, gpu, size, self._num_threads, 0, records, {}, start, turns=turns
+            )
+        except NATIVE_FAILURES as failure:
+            raise translate(failure) from None
+        try:
+            outcome = executor.next_batch()
+        finally:
+            executor.close()
+        outputs, readers = outcome.batches[: self.num_outputs], outcome.batches[self.num_outputs :]
+        result = Replay(tensor_lists(outputs))
+        result.step, result.bad_samples = index, outcome.bad
+        result.sources = [
+            " + ".join(dict.fromkeys(batch.describe(i) for batch in readers))
+            for i in range(len(outputs[0]))
+        ]
+        return result
+
+    def _step_to_replay(self, step: int) -> int:
+        done = self._progress().step
+        if step < -done:
+            raise ArgumentIndexError(
+                f"`step` is {step}, but the pipeline has given only {done} batches.",
+                "Steps count from 0, and -1 is the latest.",
+            )
+        if step * self.max_batch_size >= _LAST_POSITION:
+            raise ArgumentIndexError(f"`step` is {step}, which no run can reach.")
+        return step if step >= 0 else done + step

@@ -1,0 +1,48 @@
+"""The latest batches in the Trace Event format, which Perfetto and Chrome read."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from headrace._plan.planner import Plan
+from headrace._runtime.timing import BatchTiming
+
+# Sources run inside the consumer's calls, but for later batches, so they have a track of their own.
+_CONSUMER, _SOURCES, _FIRST_LANE = 1, 2, 3
+
+
+def _events(plan: Plan, batches: Sequence[BatchTiming]) -> Iterator[dict[str, Any]]:
+    process = os.getpid()
+    tracks = {"consumer": _CONSUMER}
+    lanes: dict[int, int] = {}
+
+    def span(name: str, track: int, start: float, end: float, **details: Any) -> dict[str, Any]:
+        # Whole microseconds, so that rounding cannot make neighbours overlap.
+        first, last = round(start * 1e6), round(end * 1e6)
+        where = {"pid": process, "tid": track}
+        return {"ph": "X", "name": name, "ts": first, "dur": last - first, **where, "args": details}
+
+    for batch in batches:
+        step = batch.step
+        lane = lanes.setdefault(batch.lane, _FIRST_LANE + len(lanes))
+        tracks[f"lane {lane - _FIRST_LANE}"] = lane
+        asked = batch.given - min(batch.waited, batch.interval)
+        yield span("waiting", _CONSUMER, asked, batch.given, step=step)
+        for node, start, end in batch.source_calls:
+            tracks["sources"] = _SOURCES
+            yield span(node.title if node else "iter_setup", _SOURCES, start, end, step=step)
+        if len(marks := batch.marks()):
+            yield span(f"batch {step}", lane, marks[0, 1], marks[-1, 1], step=step)
+        for index, start, end, _, worked in batch.spans().tolist():
+            nodes = plan.stages[int(index)].nodes
+            name = f"#{int(index) + 1} {' + '.join(node.title for node in nodes)}"
+            details = {"step": step, "at": str(nodes[0].site), "thread_ms": round(worked * 1e3, 3)}
+            yield span(name, lane, start, end, **details)
+    yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": "Headrace"}}
+    for name, tid in tracks.items():
+        yield {"ph": "M", "name": "thread_name", "pid": process, "tid": tid, "args": {"name": name}}
+
+
+def trace_bytes(plan: Plan, batches: Sequence[BatchTiming]) -> bytes:
+    return json.dumps({"traceEvents": list(_events(plan, batches))}).encode()
