@@ -23,7 +23,8 @@ def main() -> None:
         ROOT / "docs/coverage.md": pages.coverage(SOURCE / "headrace"),
         **stubs.files(SOURCE),
     }
-    present = [p for name in ("fn", "ops") for p in (SOURCE / "headrace" / name).rglob("*.pyi")]
+    packages = ("fn", "ops", "experimental/dynamic")
+    present = [p for name in packages for p in (SOURCE / "headrace" / name).rglob("*.pyi")]
     stale = [
         path
         for path in dict.fromkeys([*wanted, *present])

@@ -22,6 +22,7 @@ if _typing.TYPE_CHECKING:
         tfrecord,
         types,
     )
+    from headrace._scalar_access import scalar_access
     from headrace.data_node import newaxis
     from headrace.errors import Error
     from headrace.pipeline import (
@@ -52,6 +53,7 @@ __all__ = [
     "pickling",
     "pipeline",
     "pipeline_def",
+    "scalar_access",
     "tensors",
     "tfrecord",
     "types",
@@ -66,6 +68,7 @@ _DEFINED_IN = {
     "StreamPolicy": "pipeline",
     "newaxis": "data_node",
     "pipeline_def": "pipeline",
+    "scalar_access": "_scalar_access",
 }
 
 _sys.meta_path.append(_modules.LackingImports())

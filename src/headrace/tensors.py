@@ -15,9 +15,10 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Array, Batch, Origins, Picked, Workspace
 from headrace._cuda.device import open_gpu
+from headrace._display import batch_as_html
 from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._primitives import gather
-from headrace.errors import ArgumentError, ArgumentTypeError
+from headrace.errors import ArgumentError, ArgumentIndexError, ArgumentTypeError, _hiding_frames
 
 __all__ = ["TensorCPU", "TensorGPU", "TensorListCPU", "TensorListGPU"]
 
@@ -64,12 +65,20 @@ def _dense_shape_of(batch: Batch, what: str, ragged_way: str) -> list[int]:
     return [len(batch), *(batch.shapes[0].tolist() if len(batch) else [0] * batch.ndim)]
 
 
+def _sample_of(batch: Batch, index: int) -> Batch:
+    """A batch of that one sample, on the same memory."""
+    origins = Picked([(batch.origins, index)]) if batch.origins else None
+    address, shapes = int(batch.addresses[index]), batch.shapes[index : index + 1]
+    return Batch(batch.owner, address, shapes, batch.dtype, batch.layout, batch.gpu, origins)
+
+
 def _lend(batch: Batch) -> None:
     """Another library may queue GPU work on the batch, which the memory's next use must follow."""
     if isinstance(batch.owner, _native.Buffer):
         batch.owner.mark_shared()
 
 
+@_hiding_frames
 class _Data:
     _batch: Batch
     _on_gpu = False
@@ -149,6 +158,9 @@ class _Data:
         _lend(batch)
         return batch.export(shape).__dlpack__(max_version=max_version)
 
+    def _repr_html_(self) -> str:
+        return batch_as_html(self._batch)
+
     def _repr_start(self) -> str:
         return f"{type(self).__name__}(dtype={self.dtype.name}, layout={self.layout()!r}"
 
@@ -162,6 +174,7 @@ class _Data:
         }
 
 
+@_hiding_frames
 class _OnCpu(_Data):
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -169,6 +182,8 @@ class _OnCpu(_Data):
 
     def as_cpu(self) -> Self:
         return self
+
+    cpu = as_cpu
 
     def __getstate__(self) -> tuple[Array, Array, str]:
         return self._batch.flat().copy(), self._batch.shapes, self.layout()
@@ -178,6 +193,7 @@ class _OnCpu(_Data):
         self._batch = Batch.of_ragged(elements, shapes).with_layout(layout)
 
 
+@_hiding_frames
 class _OnGpu(_Data):
     _on_gpu = True
 
@@ -187,7 +203,7 @@ class _OnGpu(_Data):
 
     def __array__(self, dtype: object = None, copy: object = None) -> Array:
         raise ArgumentTypeError(
-            "NumPy cannot read GPU memory.", "Call .as_cpu() on the tensor first."
+            "NumPy cannot read GPU memory.", "Call .cpu() on the tensor first, or .as_cpu()."
         )
 
     def __getstate__(self) -> object:
@@ -203,6 +219,7 @@ class _OnGpu(_Data):
         return self.__dlpack_device__()[1]
 
 
+@_hiding_frames
 class _Tensor(_Data):
     def __init__(self, data: Any, layout: str | None = None, is_pinned: bool = False) -> None:
         """Shares a contiguous, writable host array, and copies any other."""
@@ -247,16 +264,20 @@ class TensorCPU(_OnCpu, _Tensor):
     """One sample in host memory. NumPy and the frameworks read it without a copy."""
 
 
+@_hiding_frames
 class TensorGPU(_OnGpu, _Tensor):
     """One sample in GPU memory. CuPy and the frameworks read it without a copy."""
 
     def as_cpu(self) -> TensorCPU:
         return TensorCPU._wrap(self._on_host())
 
+    cpu = as_cpu
+
 
 _T = TypeVar("_T", bound=_Tensor)
 
 
+@_hiding_frames
 class _TensorList(_Data, Generic[_T]):
     _tensor: type[_T]
 
@@ -297,12 +318,16 @@ class _TensorList(_Data, Generic[_T]):
 
     def __getitem__(self, index: int) -> _T:
         batch = self._batch
+        if not hasattr(index, "__index__"):
+            raise ArgumentTypeError(
+                f"A tensor list is indexed by one whole number, not by a {type(index).__name__}.",
+                "To slice it, make it an eager batch: headrace.experimental.dynamic.as_batch(x).",
+            )
         if not -len(batch) <= operator.index(index) < len(batch):
-            raise IndexError(f"The batch has {len(batch)} samples, so there is no sample {index}.")
-        index %= len(batch)
-        origins = Picked([(batch.origins, index)]) if batch.origins else None
-        address, shapes = int(batch.addresses[index]), batch.shapes[index : index + 1]
-        return self._tensor._wrap(replace(batch, address=address, shapes=shapes, origins=origins))
+            raise ArgumentIndexError(
+                f"The batch has {len(batch)} samples, so there is no sample {index}."
+            )
+        return self._tensor._wrap(_sample_of(batch, operator.index(index) % len(batch)))
 
     def __iter__(self) -> Iterator[_T]:
         return (self[index] for index in range(len(self)))
@@ -336,6 +361,7 @@ class _TensorList(_Data, Generic[_T]):
         return f"{self._repr_start()}, num_samples={len(self)}, shape={shapes})"
 
 
+@_hiding_frames
 class TensorListCPU(_OnCpu, _TensorList[TensorCPU]):
     """A batch in host memory. Its samples have one type and rank, and may differ in shape."""
 
@@ -350,6 +376,7 @@ class TensorListCPU(_OnCpu, _TensorList[TensorCPU]):
         return np.asarray(self._batch.export(self._dense_shape()))
 
 
+@_hiding_frames
 class TensorListGPU(_OnGpu, _TensorList[TensorGPU]):
     """A batch in GPU memory. Its samples have one type and rank, and may differ in shape."""
 
@@ -360,3 +387,5 @@ class TensorListGPU(_OnGpu, _TensorList[TensorGPU]):
 
     def as_cpu(self) -> TensorListCPU:
         return TensorListCPU._wrap(self._on_host())
+
+    cpu = as_cpu

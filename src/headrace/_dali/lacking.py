@@ -21,6 +21,7 @@ _ATTRIBUTES = """
     ops.cpu_ops ops.gpu_ops ops.mixed_ops pipeline.WorkerPool
 """
 ATTRIBUTES = frozenset(_ATTRIBUTES.split())
+_NOT_EAGER = ("constant", "dl_tensor_python_function", "external_source", "python_function")
 
 _FROM_PYTHON = "Read the data in Python, and bring it in with fn.external_source."
 _WRITE_IT = "Write the operator with fn.python_function."
@@ -34,7 +35,6 @@ ALTERNATIVES = {
     "fn.experimental.readers.fits": _FROM_PYTHON,
     "fn.readers.caffe": _FROM_PYTHON,
     "fn.readers.caffe2": _FROM_PYTHON,
-    "fn.readers.sequence": _FROM_PYTHON,
     "pipeline.WorkerPool": "Use fn.external_source(parallel=True).",
     "pipeline_def(debug=True)": "To see a value, return it or print it in fn.python_function.",
     "plugin.numba": _WRITE_IT,
@@ -54,6 +54,11 @@ def explain_absence(full_name: str) -> str | None:
     name = full_name.removeprefix("headrace.")
     if name in MODULES or name in ATTRIBUTES:
         return lacks(name)
+    if (rest := name.removeprefix("experimental.dynamic.")) != name:
+        readers = (operators.class_name(each) for each in operators.NAMES if "readers." in each)
+        is_function = rest in operators.NAMES and "readers." not in rest
+        is_dalis = rest in ("bfloat16", "pytorch", *readers) or is_function
+        return lacks(name) if is_dalis and rest not in _NOT_EAGER else None
     namespace, _, rest = name.partition(".")
     if namespace in ("fn", "ops"):
         for operator in (*operators.NAMES, *operators.OLD_NAMES):

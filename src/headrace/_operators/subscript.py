@@ -24,20 +24,21 @@ _INPUT = "input"
 _LARGEST = 2**63 - 1
 
 
-def _number(value: Any, inputs: list[DataNode]) -> int | str:
-    if isinstance(value, DataNode):
+def _number(value: Any, inputs: list[Any], variable: type) -> int | str:
+    if isinstance(value, variable):
         inputs.append(value)
         return _INPUT
     number = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(number, bool) or not isinstance(number, int):
+        kind = "DataNode" if variable is DataNode else "Batch"
         raise ArgumentTypeError(
-            "An index must be a whole number, a DataNode, a slice of those, `...` or newaxis, "
+            f"An index must be a whole number, a {kind}, a slice of those, `...` or newaxis, "
             f"but is a {type(value).__name__}."
         )
     return max(-_LARGEST, min(number, _LARGEST))
 
 
-def _entry(item: Any, inputs: list[DataNode]) -> list[Any]:
+def _entry(item: Any, inputs: list[Any], variable: type) -> list[Any]:
     """A part of the key as plain data, which can be serialised."""
     if item is Ellipsis:
         return ["rest"]
@@ -45,16 +46,35 @@ def _entry(item: Any, inputs: list[DataNode]) -> list[Any]:
         return ["new", item and item.name]
     if isinstance(item, slice):
         bounds = (item.start, item.stop, item.step)
-        return ["range", *(None if each is None else _number(each, inputs) for each in bounds)]
-    return ["index", _number(item, inputs)]
+        return ["range", *(None if b is None else _number(b, inputs, variable) for b in bounds)]
+    return ["index", _number(item, inputs, variable)]
+
+
+def entries_of(key: Any, inputs: list[Any], variable: type = DataNode) -> list[list[Any]]:
+    """The key as plain data. Its numbers that are of the type `variable` go to `inputs`."""
+    return [_entry(item, inputs, variable) for item in (key if isinstance(key, tuple) else [key])]
+
+
+def not_whole(found: str) -> ArgumentTypeError:
+    return ArgumentTypeError(
+        f"An index must be a whole number, but is {found}.",
+        "Round it with fn.cast(..., dtype=types.INT32).",
+    )
+
+
+def out_of_range(index: int, axis: int, layout: str, size: int) -> ArgumentIndexError:
+    name = f" ({layout[axis]})" if layout else ""
+    return ArgumentIndexError(
+        f"The index {index} is out of range for axis {axis}{name}, whose size is {size}.",
+        f"Keep it from 0 to {size - 1}, or from -{size} to -1 to count from the end."
+        if size
+        else "The axis is empty, so only a slice can select from it.",
+    )
 
 
 def _indices(batch: Batch) -> Array:
     if NUMPY_TYPES[batch.dtype].kind not in "iu":
-        raise ArgumentTypeError(
-            f"An index must be a whole number, but is {batch.dtype.name}.",
-            "Round it with fn.cast(..., dtype=types.INT32).",
-        )
+        raise not_whole(batch.dtype.name)
     if batch.ndim:
         require(batch.counts == 1, "index.shape", batch.shapes, "() or (1,)")
     numbers = batch.flat()
@@ -73,15 +93,19 @@ class Subscript(Operator):
     def apply(cls, data: DataNode, key: Any) -> DataNode:
         inputs = [data]
         with blaming(cls.title({}), _CallSite.here()):
-            entries = [_entry(item, inputs) for item in (key if isinstance(key, tuple) else [key])]
-        return call(cls, inputs, {"key": entries, "device": data.device})[0]
+            entries = entries_of(key, inputs)
+        return cls.with_entries(*inputs, key=entries)
+
+    @classmethod
+    def with_entries(cls, data: DataNode, *numbers: DataNode, key: list[list[Any]]) -> DataNode:
+        return call(cls, [data, *numbers], {"key": key, "device": data.device})[0]
 
     @classmethod
     def title(cls, constants: Mapping[str, Any]) -> str:
         return "x[...]"
 
-    def reads_on_host(self, index: int) -> bool:
-        return index > 0
+    def needs_on_own_device(self, index: int) -> bool:
+        return index == 0
 
     def check(self) -> None:
         if sum(kind == "rest" for kind, *_ in self.key) > 1:
@@ -98,7 +122,9 @@ class Subscript(Operator):
             yield from [["range", None, None, None]] * (ndim - used) if "rest" in entry else [entry]
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        batch, fed = inputs[0], map(_indices, inputs[1:])
+        # Indices are checked on the host, so that no kernel ever sees a bad one.
+        host = workspace.at(_native.Memory.HOST)
+        batch, fed = inputs[0], (_indices(host.bring(numbers)) for numbers in inputs[1:])
         geometry = _native.Geometry(batch.shapes, ())
         removed: list[int] = []
         inserted: dict[int, str | None] = {}
@@ -130,9 +156,6 @@ def keep_index(geometry: _native.Geometry, batch: Batch, axis: int, indices: Any
     """`indices` is one for all samples, or an array."""
     if (sample := _native.keep_index(geometry, axis, indices)) >= 0:
         index = indices if isinstance(indices, int) else indices[sample]
-        name = f" ({batch.layout[axis]})" if batch.layout else ""
-        raise ArgumentIndexError(
-            f"The index {index} is out of range for axis {axis}{name}, whose size is "
-            f"{batch.shapes[sample, axis]}.",
-            sample=sample,
-        )
+        error = out_of_range(int(index), axis, batch.layout, int(batch.shapes[sample, axis]))
+        error.sample = sample
+        raise error

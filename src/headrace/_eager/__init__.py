@@ -1,0 +1,1 @@
+"""Eager mode: what `headrace.experimental.dynamic` is made of."""

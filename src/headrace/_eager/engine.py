@@ -1,0 +1,162 @@
+"""Runs a function of DataNodes on batches, at once, as a pipeline of one step would."""
+
+import contextvars
+import functools
+import inspect
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from headrace import _native
+from headrace._batch import Batch
+from headrace._eager.context import workspace_on
+from headrace._enums import CPU_ONLY_DEVICE_ID
+from headrace._graph.nodes import DataNode, Node, add_node, recording
+from headrace._graph.operator import Operator, Step
+from headrace._plan.planner import Plan
+from headrace._runtime.bad_samples import BadSampleLog
+from headrace._runtime.build import build_plan
+from headrace._runtime.evaluate import evaluate
+from headrace._runtime.turns import Turns
+from headrace.errors import ArgumentError, _CallSite
+from headrace.pipeline import Pipeline
+
+Graph = Callable[..., Any]
+
+_MOST_PLANS = 512
+# What kernels may assume of a batch's address. A part of a tensor can start anywhere.
+_ALIGNMENT = 16
+_MAX_IMAGE_PIXELS = inspect.signature(Pipeline).parameters["max_image_pixels"].default
+_TURNS = Turns(steps_may_repeat=False)
+
+
+class _Given(Operator):
+    """Stands in the graph for a batch that exists already."""
+
+    name = "given"
+    inputs = ()
+    is_source = True
+
+
+class _Call(NamedTuple):
+    """All that a plan depends on. `fed` has the device for each place that a batch is given in."""
+
+    inputs: list[Any]
+    arguments: dict[str, Any]
+    fed: dict[int | str, str]
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    plan: Plan
+    given: Sequence[Node]
+    # Whether the graph gave one node, and not a list.
+    is_single: bool
+
+
+def _compile(graph: Graph, call: _Call, gpu: _native.Gpu | None) -> _Compiled:
+    given = {place: add_node(_Given, device, [], None) for place, device in call.fed.items()}
+    recorded: list[Node] = []
+    with recording(recorded):
+        result = graph(
+            *(given.get(place, value) for place, value in enumerate(call.inputs)),
+            **{name: given.get(name, value) for name, value in call.arguments.items()},
+        )
+    is_single = isinstance(result, DataNode)
+    plan, _ = build_plan(
+        [result] if is_single else result,
+        recorded,
+        batch_size=1,
+        device_id=gpu.id if gpu else CPU_ONLY_DEVICE_ID,
+        seed=0,
+        max_image_pixels=_MAX_IMAGE_PIXELS,
+        fuse=True,
+        log=BadSampleLog("raise", 0),
+        checkpoint=None,
+    )
+    return _Compiled(plan, [data._node for data in given.values()], is_single)
+
+
+@functools.lru_cache(_MOST_PLANS)
+def _remembered(graph: Graph, call: bytes, gpu: _native.Gpu | None, site: _CallSite) -> _Compiled:
+    """A plan's nodes hold the user's line, so each line has its own."""
+    return _apart(graph, _Call(*pickle.loads(call)), gpu)
+
+
+def _apart(graph: Graph, call: _Call, gpu: _native.Gpu | None) -> _Compiled:
+    """A pipeline that is being defined must not record the nodes."""
+    return contextvars.Context().run(_compile, graph, call, gpu)
+
+
+def _planned(graph: Graph, call: _Call, gpu: _native.Gpu | None) -> _Compiled:
+    try:
+        # Unlike `==`, a pickle tells 1 from 1.0 and True, and it takes lists and arrays.
+        frozen = pickle.dumps(tuple(call))
+    except (pickle.PicklingError, TypeError, AttributeError, RuntimeError):
+        return _apart(graph, call, gpu)
+    return _remembered(graph, frozen, gpu, _CallSite.here())
+
+
+def common_gpu(batches: Sequence[Batch], wanted: _native.Gpu | None = None) -> _native.Gpu | None:
+    for batch in batches:
+        if batch.gpu and wanted and batch.gpu is not wanted:
+            raise ArgumentError(
+                f"The call is for GPU {wanted.id}, but some of its data is on GPU {batch.gpu.id}.",
+                f"Move that with .gpu({wanted.id}).",
+            )
+        wanted = wanted or batch.gpu
+    return wanted
+
+
+def overlaps(a: Batch, b: Batch) -> bool:
+    return a.gpu is b.gpu and a.address < b.address + b.nbytes and b.address < a.address + a.nbytes
+
+
+def copy_of(batch: Batch) -> Batch:
+    return workspace_on(batch.gpu).clone(batch)
+
+
+def _fitted(batch: Batch, size: int, only_relabels: bool) -> Batch:
+    if len(batch) != size:
+        return workspace_on(batch.gpu).take(batch, [0] * size)
+    return copy_of(batch) if batch.address % _ALIGNMENT and not only_relabels else batch
+
+
+def run(
+    graph: Graph,
+    inputs: Sequence[Any],
+    arguments: Mapping[str, Any],
+    size: int,
+    gpu: _native.Gpu | None = None,
+    *,
+    position: int = 0,
+    only_relabels: bool = False,
+) -> Any:
+    """Gives a batch for a graph that gives a node, and a list for a list.
+
+    Batches among the inputs and arguments have `size` samples, or one for all. Other values are
+    constants. The results have memory of their own, unless the graph `only_relabels` its input.
+    """
+    call, batches = _Call(list(inputs), dict(arguments), {}), []
+    holders: Any = (call.inputs, enumerate(inputs)), (call.arguments, arguments.items())
+    for holder, items in holders:
+        for place, value in items:
+            if type(value) is Batch:
+                holder[place], call.fed[place] = None, "gpu" if value.gpu else "cpu"
+                batches.append(value)
+    gpu = common_gpu(batches, gpu)
+    compiled = _planned(graph, call, gpu)
+    fed = {
+        node: [_fitted(batch, size, only_relabels)]
+        for node, batch in zip(compiled.given, batches, strict=True)
+    }
+    results = evaluate(compiled.plan, workspace_on(gpu), Step(0, position, size), fed, _TURNS)
+    for index, result in enumerate(results):
+        if only_relabels:
+            must_copy = bool(result.address % result.itemsize)
+        else:  # an operator with nothing to do passes its input on, but tensors can be assigned to
+            must_copy = any(overlaps(result, batch) for batch in batches)
+        if must_copy:
+            results[index] = copy_of(result)
+    return results[0] if compiled.is_single else results

@@ -1,0 +1,29 @@
+"""Errors, in eager mode's words."""
+
+import re
+
+from headrace._runtime.evaluate import NATIVE_FAILURES, translate
+from headrace.errors import Error, _CallSite
+
+_FUNCTION = re.compile(r"\bfn\.(?=[a-z])")
+
+
+class Reporting:
+    """Makes what fails inside `with` an Error that names the user's line and `ndd`, not `fn`."""
+
+    def __init__(self, title: str) -> None:
+        self._title = title
+
+    def __enter__(self) -> None:
+        """The line is looked up only if something fails."""
+
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
+        if not isinstance(failure, (Error, *NATIVE_FAILURES)):
+            return
+        error = failure if isinstance(failure, Error) else translate(failure)
+        error._blame(self._title, _CallSite.here())
+        error.operator = error.operator and _FUNCTION.sub("ndd.", error.operator)
+        error.advice = error.advice and _FUNCTION.sub("ndd.", error.advice)
+        error.reason = error.reason.replace("cannot be a DataNode", "cannot be a Batch")
+        if error is not failure:
+            raise error from None

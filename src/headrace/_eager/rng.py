@@ -1,0 +1,113 @@
+"""The generators that eager random operators draw from."""
+
+import os
+import re
+import threading
+from typing import Any
+
+from headrace import _rng
+from headrace._graph import values
+from headrace._graph.arguments import parse_value
+from headrace.errors import ArgumentError, _hiding_frames
+
+_STATE = re.compile(r"headrace rng 1: seed (\d{1,20}), position (\d{1,19})")
+# Positions are int64 in the kernels.
+_POSITIONS = 2**62
+# Keeps the numbers of `rng()` apart from the keys that operators derive from the seed.
+_OWN_DRAWS = 2**32 + 1
+
+
+@_hiding_frames
+class RNG:
+    """A seed and a position. A random operator takes the next position for each of its samples.
+
+    So it draws what it draws in a pipeline with the same `seed`, on any device.
+    """
+
+    def __init__(self, seed: int | None = None, state: str | None = None) -> None:
+        if seed is not None and state is not None:
+            raise ArgumentError("`seed` and `state` cannot be given together.")
+        self._lock = threading.Lock()
+        self.seed = _rng.fresh_seed() if seed is None else seed
+        if state is not None:
+            self.state = state
+
+    @property
+    def seed(self) -> int:
+        """Assigning to it starts the sequence anew."""
+        return self._seed
+
+    @seed.setter
+    def seed(self, value: int) -> None:
+        self._seed, self._position = parse_value("seed", values.integer, value) % 2**64, 0
+
+    @property
+    def state(self) -> str:
+        """Text from which any later release goes on with the same sequence."""
+        return f"headrace rng 1: seed {self._seed}, position {self._position}"
+
+    @state.setter
+    def state(self, value: str) -> None:
+        if not (match := _STATE.fullmatch(str(value))):
+            raise ArgumentError(f"This is not the state of a Headrace RNG: {str(value)[:60]!r}.")
+        self._seed, self._position = int(match[1]) % 2**64, int(match[2]) % _POSITIONS
+
+    def get_state(self, *, cuda_stream: Any = None) -> str:
+        return self.state
+
+    def set_state(self, value: str) -> None:
+        self.state = value
+
+    def clone(self) -> "RNG":
+        """Another generator that goes on with the same sequence."""
+        return RNG(state=self.state)
+
+    def advance(self, n: int) -> None:
+        """Skips `n` positions."""
+        self._take(parse_value("n", values.bounded(0, 2**64 - 1), n))
+
+    def _take(self, count: int) -> tuple[int, int]:
+        """The seed, and the first of so many positions."""
+        with self._lock:
+            first, self._position = self._position, (self._position + count) % _POSITIONS
+        return self._seed, first
+
+    def __call__(self) -> int:
+        """Draws a number below 2**32."""
+        seed, position = self._take(1)
+        return _rng.derive(seed, _OWN_DRAWS, position) >> 32
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RNG, (None, self.state)
+
+    def __repr__(self) -> str:
+        return f"RNG(state={self.state!r})"
+
+
+class _Default(threading.local):
+    def __init__(self) -> None:
+        self.rng = RNG()
+        self.chance_seed = self.rng.seed
+
+
+_default = _Default()
+
+
+def _reseed_in_child() -> None:
+    """Forked workers would all draw the same numbers. A seed that the user has set stays."""
+    if _default.rng.seed == _default.chance_seed:
+        _default.rng.seed = _default.chance_seed = _rng.fresh_seed()
+
+
+os.register_at_fork(after_in_child=_reseed_in_child)
+
+
+def get_default_rng() -> RNG:
+    """The calling thread's generator, for calls without `rng`."""
+    return _default.rng
+
+
+@_hiding_frames
+def set_seed(seed: int) -> None:
+    """Starts the calling thread's default generator anew."""
+    _default.rng.seed = seed

@@ -1,0 +1,99 @@
+"""The threads and the memory that eager calls work with."""
+
+import os
+import threading
+
+from headrace import _native
+from headrace._batch import Workspace
+from headrace._graph import values
+from headrace._graph.arguments import parse_value
+from headrace._runtime import forks
+from headrace._storage.remote import CONNECTIONS
+from headrace._threads import Threads
+from headrace.errors import ArgumentError, _hiding_frames
+
+_COUNT = values.bounded(1, 4096)
+
+_chosen_count: int | None = None
+_default_pool: "ThreadPool | None" = None
+# What a forked child has inherited. It must neither use nor free its parent's threads and streams.
+_inherited: list[object] = []
+
+
+@_hiding_frames
+def get_num_threads() -> int:
+    """That of `set_num_threads`, or else of DALI_NUM_THREADS, or else the usable cores."""
+    if _chosen_count is not None:
+        return _chosen_count
+    if setting := os.environ.get("DALI_NUM_THREADS"):
+        if not setting.isdecimal():
+            raise ArgumentError(f"DALI_NUM_THREADS must be a whole number, but is {setting!r}.")
+        return parse_value("DALI_NUM_THREADS", _COUNT, int(setting))
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@_hiding_frames
+def set_num_threads(n: int | None) -> None:
+    """Replaces the default pool, and returns its idle memory. None restores the default size."""
+    global _chosen_count, _default_pool
+    _chosen_count = None if n is None else parse_value("n", _COUNT, n)
+    _default_pool = None
+
+
+def default_pool() -> "ThreadPool":
+    global _default_pool
+    if (pool := _default_pool) is None:
+        pool = _default_pool = ThreadPool()
+    return pool
+
+
+class _Running:
+    """A pool's part in one process."""
+
+    def __init__(self, count: int) -> None:
+        self.process = os.getpid()
+        self.lock = threading.Lock()
+        self.resources: dict[_native.Gpu | None, _native.Resources] = {}
+        self.python_threads = Threads(count, "codec"), Threads(CONNECTIONS, "network")
+        self.workspaces = threading.local()
+
+    def __del__(self) -> None:
+        # Tensors that live on would otherwise hold all the idle memory too.
+        for resources in self.resources.values() if self.process == os.getpid() else ():
+            resources.close()
+
+
+@_hiding_frames
+class ThreadPool:
+    """Threads for the operators, with the memory that they reuse. They start on first use."""
+
+    def __init__(self, num_threads: int | None = None, *, device_id: int | None = -1) -> None:
+        """A pool serves every device, so `device_id` has no effect."""
+        given = num_threads is not None
+        self._count = (
+            parse_value("num_threads", _COUNT, num_threads) if given else get_num_threads()
+        )
+        self.device_id = None if device_id == -1 else device_id
+        self._running = _Running(self._count)
+
+    @property
+    def num_threads(self) -> int:
+        return self._count
+
+    def _workspace(self, gpu: _native.Gpu | None) -> Workspace:
+        """The calling thread's own. It allocates on `gpu`."""
+        if self._running.process != os.getpid():
+            _inherited.append(self._running)
+            self._running = _Running(self._count)
+        running, name = self._running, str(gpu and gpu.id)
+        if (workspace := getattr(running.workspaces, name, None)) is None:
+            if gpu:
+                forks.check_gpu_is_usable()
+            with running.lock:
+                if gpu not in running.resources:
+                    running.resources[gpu] = _native.Resources(self._count, gpu)
+            memory = _native.Memory.DEVICE if gpu else _native.Memory.HOST
+            lane = _native.Lane(running.resources[gpu])
+            workspace = Workspace(lane, gpu, *running.python_threads).at(memory)
+            setattr(running.workspaces, name, workspace)
+        return workspace

@@ -1,0 +1,11 @@
+"""What DALI keeps under `experimental`."""
+
+import importlib as _importlib
+
+from headrace._dali import lacking as _lacking
+
+
+def __getattr__(name: str) -> object:
+    if name == "dynamic":
+        return _importlib.import_module(f"{__name__}.{name}")
+    return _lacking.missing_attribute(__name__, name)
