@@ -8,6 +8,7 @@ from typing import NamedTuple
 import detection
 import images
 import speech
+import video
 import volumes
 
 
@@ -33,6 +34,7 @@ RECIPES = {
         decodes=False,
     ),
     "speech": Recipe(speech.speech, speech.make_speech_data, batch_size=64, decodes=False),
+    "video": Recipe(video.classification, video.make_video_data, batch_size=16, decodes=False),
 }
 
 

@@ -1,6 +1,9 @@
 // A libcuda.so.1 with two GPUs that runs our kernels on the host, so that the whole GPU path is
 // tested, also under sanitizers, on machines without one. It cannot show races between blocks or
 // streams.
+#include <malloc.h>
+
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 #include <vector>
@@ -26,6 +29,7 @@
 #include "signal.cu"
 #include "strided.cu"
 #include "transform.cu"
+#include "video.cu"
 #include "warp.cu"
 
 namespace {
@@ -38,6 +42,13 @@ constexpr size_t kLargestAllocation = size_t(4) << 30;
 int contexts[kDevices] = {0, 1};
 thread_local std::vector<int*> context_stack;
 std::mutex launch_mutex;
+std::atomic<size_t> device_bytes{0};
+
+// Of both GPUs together.
+size_t device_capacity() {
+  static const char* mebibytes = std::getenv("HEADRACE_EMULATED_MIB");
+  return size_t(mebibytes ? std::atoi(mebibytes) : 16384) << 20;
+}
 
 // Streams and events remember their context, and must be used in it.
 int create(void** handle) {
@@ -118,9 +129,20 @@ int cuEventDestroy_v2(void* event) { return use(event); }
 int cuEventRecord(void* event, void* stream) { return use(event) | use(stream); }
 int cuEventQuery(void* event) { return use(event); }
 int cuEventSynchronize(void* event) { return use(event); }
-int cuMemAlloc_v2(void** data, size_t size) { return allocate(data, size); }
+int cuMemGetInfo_v2(size_t* free, size_t* total) {
+  *total = device_capacity();
+  return give(free, *total > device_bytes ? *total - device_bytes : 0);
+}
+int cuMemAlloc_v2(void** data, size_t size) {
+  const int result = device_bytes + size > device_capacity() ? kOutOfMemory : allocate(data, size);
+  if (result == kSuccess) device_bytes += malloc_usable_size(*data);
+  return result;
+}
 int cuMemHostAlloc(void** data, size_t size, unsigned) { return allocate(data, size); }
-int cuMemFree_v2(void* data) { return release(data); }
+int cuMemFree_v2(void* data) {
+  device_bytes -= malloc_usable_size(data);
+  return release(data);
+}
 int cuMemFreeHost(void* data) { return release(data); }
 int cuModuleLoadData(void** module, const void*) { return create(module); }
 

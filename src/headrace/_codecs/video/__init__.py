@@ -1,0 +1,1 @@
+"""Video streams: their containers, their indexes, and decoding on either device."""

@@ -1,0 +1,127 @@
+"""Opening video files with PyAV, and nothing but those files."""
+
+import contextlib
+import functools
+import io
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from headrace.errors import Error
+
+# FFmpeg's names. Playlists, scripts and image patterns refer to other files, so they are not here.
+_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,ivf,asf,ogg,mxf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
+_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+_TRANSPORT_PACKET_SIZES = (188, 192, 204)
+
+
+class BadVideo(Exception):
+    """The message says what is wrong with the file."""
+
+
+class Source(NamedTuple):
+    size: int
+    # Takes an offset and a size, and gives fewer bytes at the end.
+    read: Callable[[int, int], bytes | memoryview]
+
+    @classmethod
+    def in_memory(cls, data: memoryview) -> "Source":
+        return cls(len(data), lambda offset, size: data[offset : offset + size])
+
+
+@functools.cache
+def pyav() -> Any:
+    try:
+        import av
+    except (ImportError, OSError) as error:
+        raise Error(
+            f"Decoding video needs Headrace's video extra ({error}).",
+            'Run `pip install "headrace[video]"` (in a checkout, `pip install ".[video]"`).',
+        ) from None
+    return av
+
+
+class _File(io.RawIOBase):
+    """It has no name, so FFmpeg goes by the content alone."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._position = source, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        size = min(size, self._source.size - self._position)
+        data = bytes(self._source.read(self._position, size)) if size > 0 else b""
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        position = (0, self._position, self._source.size)[whence] + offset
+        self._position = max(position, 0)
+        return max(position, -1)
+
+
+@contextlib.contextmanager
+def opened(source: Source, max_pixels: int) -> Iterator[Any]:
+    """Gives the first video stream that is not cover art."""
+    av = pyav()
+    if not source.size:
+        raise BadVideo("the file is empty")
+    try:
+        container = av.open(
+            _File(source),
+            "r",
+            options=decoder_options(max_pixels),
+            container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "none"},
+            metadata_errors="replace",
+            buffer_size=1 << 17,
+        )
+    except av.FFmpegError:
+        if source.read(4, 4) == b"ftyp":
+            raise BadVideo("its MP4 index is missing or damaged, as in a cut-off file") from None
+        raise BadVideo("it is not a video in a known container, or its header is damaged") from None
+    with container:
+        cover_art = av.stream.Disposition.attached_pic
+        streams = [each for each in container.streams.video if not each.disposition & cover_art]
+        if not streams:
+            raise BadVideo("it has no video stream")
+        if streams[0].codec_context is None:
+            raise BadVideo("FFmpeg has no decoder for its video stream")
+        try:
+            yield streams[0]
+        except av.FFmpegError as error:
+            raise BadVideo(f"it is damaged: {error.strerror}") from None
+
+
+def decoder_options(max_pixels: int) -> dict[str, str]:
+    """FFmpeg counts the padding of its buffers too. The exact limit is checked apart."""
+    return {"max_pixels": str(min(2 * max_pixels + (1 << 16), 2**31 - 1))}
+
+
+def packets_of(stream: Any) -> Iterator[Any]:
+    return (packet for packet in stream.container.demux(stream) if packet.size)
+
+
+def container_of(stream: Any) -> str:
+    return str(stream.container.format.name).partition(",")[0]
+
+
+def stated_size(source: Source, stream: Any) -> int:
+    """How long the file must be, as far as its container tells."""
+    container, head = container_of(stream), bytes(source.read(0, 256))
+    if container == "mov":
+        return max((entry.pos + entry.size for entry in stream.index_entries), default=0)
+    if container == "avi":
+        size = int.from_bytes(head[4:8], "little")
+        return 0 if size == 2**32 - 1 else size + 8
+    if container == "matroska" and (rest := head.partition(_MATROSKA_SEGMENT)[2]):
+        length = 9 - rest[0].bit_length()
+        unknown = 2 ** (7 * length) - 1
+        size = int.from_bytes(rest[:length]) & unknown
+        return 0 if size == unknown else len(head) - len(rest) + length + size
+    if container == "mpegts":
+        return min(-(-source.size // size) * size for size in _TRANSPORT_PACKET_SIZES)
+    return 0

@@ -1,0 +1,59 @@
+"""Fetches the packets of a run."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from headrace._codecs.video import containers
+from headrace._codecs.video.containers import BadVideo, Source, pyav
+from headrace._codecs.video.index import NO_TIME, Index, Run
+
+CHANGED = "it has changed since the pipeline was built"
+
+
+class Video(NamedTuple):
+    source: Source
+    index: Index
+    max_pixels: int
+
+    def fetch(self, run: Run) -> list[Any]:
+        """Each is a memoryview or one of PyAV's packets."""
+        rows = self.index.packets[run.packets]
+        starts, ends = rows["offset"], rows["offset"] + rows["size"]
+        if (first := int(starts.min())) < 0:
+            return self._demux(run)
+        size = int(ends.max()) - first
+        if len(data := memoryview(self.source.read(first, size))) < size:
+            raise BadVideo(CHANGED)
+        spans = zip((starts - first).tolist(), (ends - first).tolist(), strict=True)
+        return [data[start:end] for start, end in spans]
+
+    def _demux(self, run: Run) -> list[Any]:
+        first = run.packets[0]
+        sizes = self.index.packets["size"][first : run.packets[-1] + 1].tolist()
+        for find in (self._seek, self._count):
+            with containers.opened(self.source, self.max_pixels) as stream:
+                found = list(itertools.islice(find(stream, first), len(sizes)))
+            if [packet.size for packet in found] == sizes:
+                return [found[number - first] for number in run.packets]
+        raise BadVideo(CHANGED)
+
+    def _count(self, stream: Any, first: int) -> Iterator[Any]:
+        return itertools.islice(containers.packets_of(stream), first, None)
+
+    def _seek(self, stream: Any, first: int) -> Iterator[Any]:
+        """A container's seeks are rough, so it aims early. It gives nothing if it misses."""
+        times = self.index.packets["pts"]
+        pts, second = int(times[first]), round(1 / self.index.stream.time_base)
+        if pts == NO_TIME or pts - second <= times[0] or (times == pts).sum() > 1:
+            return
+        with contextlib.suppress(pyav().FFmpegError):
+            stream.container.seek(pts - second, stream=stream)
+            packets = containers.packets_of(stream)
+            for packet in packets:
+                if packet.pts == pts:
+                    yield packet
+                    yield from packets
+                elif (packet.pts or 0) > pts + second:
+                    return

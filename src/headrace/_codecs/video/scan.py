@@ -1,0 +1,181 @@
+"""Builds a stream's index by reading all of its packets."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from headrace._batch import Array
+from headrace._codecs.video import containers, software
+from headrace._codecs.video.containers import BadVideo, Source, pyav
+from headrace._codecs.video.index import NO_TIME, PACKET, Flag, Index, Stream
+from headrace._codecs.video.syntax import Malformed, Syntax, syntax_of
+
+# How far a packet's bytes may lie behind the position that its container gives.
+_LONGEST_PACKET_HEADER = 32
+# In the other containers, FFmpeg guesses the times of display.
+_WITH_DISPLAY_TIMES = ("mov", "matroska", "mpegts", "flv", "ivf", "ogg", "yuv4mpegpipe")
+_FULL_RANGE = 2
+
+
+def limit_pixels(height: int, width: int, max_pixels: int) -> None:
+    if height * width > max_pixels:
+        raise BadVideo(
+            f"its frames have {width}x{height} pixels, over the pipeline's "
+            f"max_image_pixels={max_pixels:,}"
+        )
+
+
+def _offset_of(source: Source, position: int | None, data: memoryview) -> int:
+    if position is None:
+        return -1
+    start = bytes(source.read(position, len(data) + _LONGEST_PACKET_HEADER)).find(data)
+    return -1 if start < 0 else position + start
+
+
+def _turn(frame: Any) -> tuple[bool, bool, bool]:
+    """The nearest right angle. The matrix takes (x, y) to (a x + c y, b x + d y)."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return False, False, False
+    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+    return (d < 0, a < 0, False) if abs(a) >= abs(b) else (c < 0, b < 0, True)
+
+
+class _Scan:
+    def __init__(self, source: Source, stream: Any, max_pixels: int) -> None:
+        self._source, self._stream, self._max_pixels = source, stream, max_pixels
+        self._context = context = stream.codec_context
+        self._codec = context.codec.canonical_name
+        context.thread_count = 1
+        self._first_frame: Any = None
+        self._is_decoding = False
+        # Whether packets carry side data that later ones depend on.
+        self._has_side_data = context.pix_fmt == "pal8"
+        try:
+            self._syntax = syntax_of(self._codec, context.extradata or b"")
+        except Malformed:
+            self._syntax = Syntax()
+            self._syntax.oddity = "irregular"
+
+    def _look_for_first_frame(self, packet: Any) -> None:
+        if self._first_frame is None and self._is_decoding:
+            self._first_frame = next(iter(self._context.decode(packet)), None)
+
+    def _rows(self) -> Iterator[tuple[int, ...]]:
+        is_scattered = ends_early = False
+        for number, packet in enumerate(containers.packets_of(self._stream)):
+            data = memoryview(packet)
+            try:
+                flags = self._syntax.inspect(data, packet.is_keyframe)
+            except Malformed:
+                flags = Flag.DAMAGED
+            ends_early = packet.is_corrupt
+            flags |= Flag.DAMAGED * packet.is_corrupt | Flag.EDITED_OUT * packet.is_discard
+            self._has_side_data |= number > 0 and packet.has_sidedata("new_extradata")
+            offset = -1 if is_scattered else _offset_of(self._source, packet.pos, data)
+            is_scattered = offset < 0
+            yield offset, len(data), NO_TIME if packet.pts is None else packet.pts, -1, -1, flags
+            self._is_decoding |= bool(flags & Flag.KEY)
+            self._look_for_first_frame(packet)
+        if ends_early:
+            raise BadVideo("it is cut off inside a frame")
+        self._look_for_first_frame(None)
+
+    def _describe(self) -> Stream:
+        context, frame, syntax = self._context, self._first_frame, self._syntax
+        limit_pixels(frame.height, frame.width, self._max_pixels)
+        changes = len(syntax.headers) > 1 or self._has_side_data
+        try:
+            tag = context.codec_tag
+        except UnicodeError:
+            tag = ""
+        return Stream(
+            codec=self._codec,
+            decoder=context.name,
+            extradata=context.extradata or b"",
+            tag=tag,
+            coded_bits=context.bits_per_coded_sample,
+            reorder_depth=context.reorder_depth,
+            height=frame.height,
+            width=frame.width,
+            pixel_format=frame.format.name,
+            color_space=frame.colorspace,
+            is_full_range=frame.color_range == _FULL_RANGE or "yuvj" in frame.format.name,
+            turn=_turn(frame),
+            time_base=float(self._stream.time_base),
+            header=min(syntax.headers, default=b""),
+            oddity="of changing format" if changes else syntax.oddity,
+            is_loosely_packed=False,
+        )
+
+    def _times_give_the_order(self, stream: Stream, packets: Array) -> bool:
+        if self._context.codec.intra_only:
+            return True
+        pts = packets["pts"][packets["flags"] & Flag.HIDDEN == 0]
+        key_times = packets["pts"][packets["flags"] & Flag.KEY != 0]
+        return (
+            containers.container_of(self._stream) in _WITH_DISPLAY_TIMES
+            and self._syntax.oddity != "interlaced"
+            and self._codec != "mpeg4"  # its packets may hold two pictures, or none
+            and len(np.unique(pts)) == len(pts)
+            and pts.min() == pts[0] != NO_TIME
+            and bool((np.diff(key_times) > 0).all())
+            # Some writers store the times of decoding.
+            and not (stream.reorder_depth and (np.diff(pts) > 0).all())
+        )
+
+    def _times(self, pts: Array) -> Array:
+        rate = self._stream.average_rate or self._stream.guessed_rate or 25
+        pts = np.sort(pts)
+        if len(pts) < 2 or pts[0] == NO_TIME or not np.diff(pts).all():
+            return np.arange(len(pts) + 1) / float(rate)
+        ticks, unit = np.append(pts, 2 * pts[-1] - pts[-2]) - pts[0], self._stream.time_base
+        times: Array = ticks * float(unit.numerator) / unit.denominator
+        return times
+
+    def index(self) -> Index:
+        packets = np.fromiter(self._rows(), PACKET)
+        if self._first_frame is None:
+            raise BadVideo("its video stream has no frame that can be decoded")
+        stream, flags, ranks = self._describe(), packets["flags"], packets["rank"]
+        first = int((flags & Flag.KEY).argmax())
+        if self._has_side_data or (packets["offset"] < 0).any():
+            packets["offset"] = -1
+        if self._has_side_data:
+            flags[first + 1 :] &= 0xFF ^ Flag.KEY
+        if self._times_give_the_order(stream, packets[first:]):
+            order = first + (flags[first:] & Flag.HIDDEN == 0).nonzero()[0]
+            order = order[packets["pts"][order].argsort(kind="stable")]
+        else:
+            order = self._order_by_decoding(stream, flags, first)
+            is_loose = self._codec == "mpeg4" or stream.oddity == "interlaced"
+            stream = msgspec.structs.replace(stream, is_loosely_packed=is_loose)
+        ranks[order] = np.arange(len(order))
+        flags[first + 1 :][ranks[first + 1 :] < 0] &= 0xFF ^ Flag.KEY
+        if not len(shown := order[flags[order] & Flag.EDITED_OUT == 0]):
+            raise BadVideo("its video stream shows no frame")
+        packets["frame"][shown] = np.arange(len(shown))
+        return Index(stream, packets, self._times(packets["pts"][shown]))
+
+    def _order_by_decoding(self, stream: Stream, flags: Array, first: int) -> Array:
+        """The packets in the order in which their pictures come out."""
+        context, order = software.new_decoder(stream, self._max_pixels), []
+        with containers.opened(self._source, self._max_pixels) as again:
+            numbered = itertools.islice(enumerate(containers.packets_of(again)), first, None)
+            for number, packet in numbered:
+                try:
+                    order += [f.pts for f in context.decode(software.tagged(packet, number))]
+                except pyav().FFmpegError:
+                    flags[number] |= Flag.DAMAGED
+            order += [frame.pts for frame in context.decode(None)]
+        return np.array([*dict.fromkeys(n for n in order if n is not None)], np.int64)
+
+
+def scan(source: Source, max_pixels: int) -> Index:
+    with containers.opened(source, max_pixels) as stream:
+        limit_pixels(stream.codec_context.height, stream.codec_context.width, max_pixels)
+        if (size := containers.stated_size(source, stream)) > source.size:
+            raise BadVideo(f"it is cut off, after {source.size:,} of at least {size:,} bytes")
+        return _Scan(source, stream, max_pixels).index()

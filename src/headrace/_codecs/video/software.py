@@ -1,0 +1,65 @@
+"""Decoding on the CPU, with FFmpeg."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from headrace._codecs.video.containers import BadVideo, decoder_options, pyav
+from headrace._codecs.video.index import Run, Stream
+
+
+def new_decoder(stream: Stream, max_pixels: int) -> Any:
+    context = pyav().CodecContext.create(stream.decoder, "r")
+    context.thread_count = 1  # clips run side by side
+    context.options = decoder_options(max_pixels)
+    if stream.codec == "hevc":  # it would pass over errors, and not mark the frame
+        context.options["err_detect"] = "explode"
+    context.height, context.width = stream.height, stream.width
+    context.pix_fmt, context.bits_per_coded_sample = stream.pixel_format, stream.coded_bits
+    context.extradata, context.reorder_depth = stream.extradata or None, stream.reorder_depth
+    if len(stream.tag) == 4:
+        context.codec_tag = stream.tag
+    return context
+
+
+def tagged(data: Any, tag: int) -> Any:
+    """A packet whose picture will have `tag` as its pts."""
+    packet = pyav().Packet(memoryview(data).nbytes)
+    packet.update(data)
+    packet.pts = tag
+    if not isinstance(data, memoryview):
+        for side_data in data.iter_sidedata():
+            packet.set_sidedata(side_data)
+    return packet
+
+
+def _pictures(context: Any, run: Run, packets: Sequence[Any]) -> Iterator[Any]:
+    """Leaves out those before the key frame, which refer to pictures that were not decoded."""
+    first = run.ranks[0]
+    for data, rank in (*zip(packets, run.ranks, strict=True), (None, first)):
+        try:
+            pictures = context.decode(None if data is None else tagged(data, rank))
+        except pyav().FFmpegError:
+            if rank < first:
+                continue
+            raise
+        yield from (each for each in pictures if each.pts is not None and each.pts >= first)
+
+
+def decode(context: Any, run: Run, packets: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    """Gives each wanted frame's number and picture."""
+    waiting = sorted(run.wanted, reverse=True)
+
+    def failure(reason: str) -> BadVideo:
+        return BadVideo(f"frame {run.wanted[waiting[-1]]:,} cannot be decoded: {reason}")
+
+    try:
+        for picture in _pictures(context, run, packets):
+            if picture.is_corrupt:
+                raise failure("it, or one that it depends on, is damaged")
+            if picture.pts == waiting[-1]:
+                yield run.wanted[waiting.pop()], picture
+                if not waiting:
+                    return context.flush_buffers()
+    except pyav().FFmpegError as error:
+        raise failure(error.strerror) from None
+    raise failure("it, or one that it depends on, is missing")

@@ -1,0 +1,179 @@
+"""Decoding videos that are in memory, and what all video operators share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace._batch import Array, Batch, Workspace
+from headrace._codecs.video.colors import Look
+from headrace._codecs.video.containers import BadVideo, Source, pyav
+from headrace._codecs.video.packets import Video
+from headrace._codecs.video.scan import scan
+from headrace._enums import DALIDataType
+from headrace._graph import values
+from headrace._graph.arguments import Hint, Option, PerSample, PerSampleRagged, require
+from headrace._graph.operator import Operator, Setup, Step, operator
+from headrace._primitives.decode_video import FILLED, Clip, ClipDecoder, all_good, attempt_each
+from headrace.errors import ArgumentTypeError
+
+_PAD_MODES = "none constant edge repeat reflect reflect_101 symmetric reflect_1001"
+
+
+class PadMode(PerSample):
+    """DALI lists it as per sample, but no tensor holds text."""
+
+    def __init__(self, default: str) -> None:
+        super().__init__(
+            int,
+            default,
+            'What follows the last frame of ABC: "none", "constant" (`fill_value`), "edge" (CCC), '
+            '"reflect" (BAB) or "symmetric" (CBA).',
+            values.one_of(*_PAD_MODES.split()),
+        )
+
+    def of_constant(self, value: Any, samples: int) -> Any:
+        return value
+
+
+def padded(frames: Array, first: int, end: int, mode: str) -> Array:
+    """Replaces the frames from `end` on by those of the range, or by FILLED."""
+    if mode in ("none", "constant"):
+        return frames[frames < end] if mode == "none" else np.where(frames < end, frames, FILLED)
+    if mode in ("edge", "repeat"):
+        return np.minimum(frames, end - 1)
+    repeats_ends = mode in ("symmetric", "reflect_1001")
+    period = max(2 * (end - first - 1 + repeats_ends), 1)
+    phases = (frames - first) % period
+    return first + np.minimum(phases, period - repeats_ends - phases)
+
+
+def _fill_value(value: Any) -> list[int]:
+    if len(fill := values.list_of(values.bounded(0, 255))(value)) not in (1, 3):
+        raise values.WrongValue("one number or three")
+    return fill
+
+
+def open_in_memory(files: Batch, sample: int, max_pixels: int) -> Video:
+    source = Source.in_memory(files.sample(sample).data)
+    return Video(source, scan(source, max_pixels), max_pixels)
+
+
+def expect_files(files: Batch) -> None:
+    if files.dtype != DALIDataType.UINT8 or files.ndim != 1:
+        raise ArgumentTypeError(
+            "The input must be encoded files, one 1-D uint8 tensor each, "
+            f"but it is {files.ndim}-D {files.dtype.name.lower()}.",
+            "Pass a file's bytes, as from fn.readers.file or np.fromfile(path, np.uint8).",
+        )
+
+
+class VideoDecoding(Operator):
+    adjust_orientation = Option(
+        values.boolean, True, "Turns the frames upright by the file's metadata. DALI does not."
+    )
+    max_values = Option(
+        values.bounded(1, 2**40),
+        2**31,
+        "A clip is refused if its frames times their pixels times 3 is more.",
+    )
+
+    def gives_ycbcr(self) -> bool:
+        return False
+
+    def fill(self) -> Sequence[int]:
+        return (0,)
+
+    def prepare(self, setup: Setup) -> None:
+        pyav()
+        super().prepare(setup)
+        look = Look(self.gives_ycbcr(), self.adjust_orientation)
+        self.decoder = ClipDecoder(look, self.fill(), self.max_values)
+
+
+class Padding(VideoDecoding):
+    pad_mode: Any
+    fill_value = Option(_fill_value, [0], "The padding: one value, or one for each channel.")
+
+    def fill(self) -> Sequence[int]:
+        return self.fill_value
+
+    def check(self) -> None:
+        super().check()
+        if "pad_mode" in self._variables:
+            raise ArgumentTypeError("`pad_mode` is a string, so it cannot be a DataNode.")
+
+
+@operator("decoders.video")
+class VideoDecoder(Padding):
+    """Decodes video files to FHWC clips in RGB. It takes all frames, unless some are chosen.
+
+    With device="mixed" the clips end up on the GPU, and NVDEC decodes what it can.
+    """
+
+    devices = ("cpu", "mixed")
+    inputs = ("encoded",)
+
+    frames = PerSampleRagged(int, None, "The frames' numbers, in any order and with repeats.")
+    start_frame = PerSample(int, None, "The first frame. The default is 0.")
+    end_frame = PerSample(int, None, "The frame to stop before.")
+    sequence_length = PerSample(int, None, "The number of frames.")
+    stride = PerSample(int, None, "The distance between frames. The default is 1.")
+    pad_mode = PadMode("constant")
+    affine = Hint()
+    build_index = Hint()
+
+    def check(self) -> None:
+        super().check()
+        self.refuse_together(["frames"], ["start_frame", "end_frame", "sequence_length", "stride"])
+        self.refuse_together(["end_frame"], ["sequence_length"])
+
+    def _check_values(self) -> None:
+        for name, least in (
+            ("frames", 0),
+            ("start_frame", 0),
+            ("sequence_length", 1),
+            ("stride", 1),
+        ):
+            if self.given(name):
+                numbers = np.ma.filled(getattr(self, name), least)
+                require((numbers >= least) & (numbers < 2**31), name, numbers, f"at least {least}")
+        if self.given("end_frame"):
+            start = self.start_frame if self.given("start_frame") else 0
+            require(self.end_frame > start, "end_frame", self.end_frame, "after `start_frame`")
+
+    def _chosen(self, sample: int, count: int) -> range | Array:
+        """A range takes no memory before its length has been checked."""
+
+        def argument(name: str, default: int) -> int:
+            return int(getattr(self, name)[sample]) if self.given(name) else default
+
+        chosen: range | Array
+        if self.given("frames"):
+            chosen = np.ma.compressed(self.frames[sample])
+            needed = chosen.max(initial=0) if self.pad_mode == "none" else 0
+        else:
+            needed, stride = argument("start_frame", 0), argument("stride", 1)
+            length = argument("sequence_length", 0)
+            end = needed + length * stride if length else argument("end_frame", count)
+            chosen = range(needed, min(end, count) if self.pad_mode == "none" else end, stride)
+        if needed >= count:
+            raise BadVideo(f"it has {count:,} frames, but frame {needed:,} is asked for")
+        return chosen
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
+        (files,) = inputs
+        expect_files(files)
+        self._check_values()
+
+        def open_file(sample: int) -> tuple[Video, range | Array]:
+            video = open_in_memory(files, sample, self.setup.max_image_pixels)
+            return video, self._chosen(sample, len(video.index))
+
+        opened = all_good(attempt_each(workspace, open_file, range(len(files))), files.origins)
+        self.decoder.shapes([v for v, _ in opened], [len(c) for _, c in opened], files.origins)
+        clips = [
+            Clip(video, padded(np.array(chosen, np.int64), 0, len(video.index), self.pad_mode))
+            for video, chosen in opened
+        ]
+        return [self.decoder.decode(workspace, clips, files.origins)]

@@ -1,0 +1,173 @@
+"""Decodes a batch of clips, on either device."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from headrace._batch import Array, Batch, Origins, Workspace
+from headrace._codecs.video import nvdec, software
+from headrace._codecs.video.colors import Converter, Look
+from headrace._codecs.video.containers import BadVideo
+from headrace._codecs.video.packets import Video
+from headrace._enums import DALIDataType
+from headrace._storage.file_table import raise_for
+from headrace.errors import SampleError
+
+ADVICE = "Replace the file, or take it out of the data set."
+# Stands for a frame that is filled with a constant.
+FILLED = -1
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+# For each frame's number, the addresses to write it to.
+_Targets = dict[int, list[int]]
+
+_converter = functools.lru_cache(256)(Converter)
+
+
+class Clip(NamedTuple):
+    video: Video
+    frames: Array
+
+
+def reason_for(error: BadVideo | OSError) -> str:
+    if isinstance(error, FileNotFoundError):
+        return "the file does not exist"
+    return (
+        f"the file cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error)
+    )
+
+
+def attempt_each(
+    workspace: Workspace, work: Callable[[_T], _R], items: Iterable[_T]
+) -> list[_R | BadVideo]:
+    """Runs on the codec threads, and returns only when none of them is still at work."""
+
+    def attempt(item: _T) -> _R | BadVideo:
+        try:
+            return work(item)
+        except (BadVideo, OSError) as error:
+            return BadVideo(reason_for(error))
+
+    if not (threads := workspace.python_threads):
+        return list(map(attempt, items))
+    futures = [threads.submit(attempt, item) for item in items]
+    for future in futures:
+        future.exception()
+    return [future.result() for future in futures]
+
+
+def all_good(results: Sequence[_R | BadVideo], origins: Origins | None) -> list[_R]:
+    failures = [(i, str(each)) for i, each in enumerate(results) if isinstance(each, BadVideo)]
+    _refuse(failures, origins, ADVICE)
+    return [each for each in results if not isinstance(each, BadVideo)]
+
+
+def _refuse(failures: list[tuple[int, str]], origins: Origins | None, advice: str) -> None:
+    if origins:
+        raise_for(failures, origins, advice)
+    elif failures:
+        raise SampleError._of(failures, advice)
+
+
+class ClipDecoder:
+    def __init__(self, look: Look, fill: Sequence[int], max_values: int) -> None:
+        self._look, self._fill, self._max_values = look, fill, max_values
+        self._sessions = nvdec.Sessions()
+
+    def shapes(
+        self, videos: Sequence[Video], lengths: Sequence[int], origins: Origins | None
+    ) -> Array:
+        """Refuses clips that are too large."""
+        shapes = [
+            (length, *self._look.size(video.index.stream), 3)
+            for video, length in zip(videos, lengths, strict=True)
+        ]
+        failures = [
+            (
+                i,
+                f"its clip has {f:,} frames of {w}x{h}, over max_values={self._max_values:,}",
+            )
+            for i, (f, h, w, c) in enumerate(shapes)
+            if f * h * w * c > self._max_values
+        ]
+        _refuse(failures, origins, "Take fewer frames, or raise the operator's max_values.")
+        return np.array(shapes, np.int64)
+
+    def decode(self, workspace: Workspace, clips: Sequence[Clip], origins: Origins | None) -> Batch:
+        shapes = self.shapes([c.video for c in clips], [len(c.frames) for c in clips], origins)
+        batch = workspace.allocate(shapes, DALIDataType.UINT8, "FHWC", origins)
+        places = [
+            address + np.arange(frames) * height * width * 3
+            for address, (frames, height, width, _) in zip(batch.addresses, shapes, strict=True)
+        ]
+        # Clips that start from the same key frame are decoded together.
+        groups: dict[object, list[int]] = defaultdict(list)
+        for i, (video, frames) in enumerate(clips):
+            if (is_filled := frames == FILLED).any():
+                blank = np.full(shapes[i, 1:], self._fill, np.uint8)
+                sizes = np.full(is_filled.sum(), blank.size)
+                workspace.copy(places[i][is_filled], blank.ctypes.data, sizes, workspace.on_gpu)
+            if not is_filled.all():
+                groups[video.index, video.index.key_of(frames[~is_filled].min())].append(i)
+
+        def decode_group(group: list[int]) -> str | None:
+            targets: _Targets = defaultdict(list)
+            for i in group:
+                for frame, place in zip(clips[i].frames.tolist(), places[i].tolist(), strict=True):
+                    targets[frame].append(place)
+            targets.pop(FILLED, None)
+            return self._decode_frames(workspace, clips[group[0]].video, targets)
+
+        results: list[str | BadVideo | None] = [None] * len(clips)
+        waiting = list(groups.values())
+        while waiting:
+            outcomes = zip(waiting, attempt_each(workspace, decode_group, waiting), strict=True)
+            waiting = []
+            for group, outcome in outcomes:
+                for i in group:
+                    results[i] = outcome
+                if isinstance(outcome, BadVideo) and len(group) > 1:  # some may be whole
+                    waiting += ([i] for i in group)
+        fallbacks = list(filter(None, all_good(results, origins)))
+        on_cpu = len(fallbacks) if workspace.on_gpu else len(clips)
+        workspace.counters["decoded", "cpu"] += on_cpu
+        workspace.counters["decoded", "gpu"] += len(clips) - on_cpu
+        workspace.counters.update(("cpu_fallbacks", reason) for reason in fallbacks)
+        return batch
+
+    def _decode_frames(self, workspace: Workspace, video: Video, targets: _Targets) -> str | None:
+        """Gives the reason, if the CPU stands in for the GPU."""
+        if not workspace.on_gpu:
+            self._on_cpu(video, targets)
+            return None
+        assert workspace.gpu
+        stream = video.index.stream
+        if not (reason := nvdec.obstacle(workspace.gpu, stream)):
+            format = _converter(stream, self._look, True).format
+            runs = [(run, video.fetch(run)) for run in video.index.runs(sorted(targets))]
+            try:
+                with self._sessions.borrow(workspace.gpu, stream) as session:
+                    for run, packets in runs:
+                        session.decode(stream, run, packets, format, targets)
+                return None
+            except nvdec.NvdecFailure:
+                reason = f"{stream.codec} video, on which NVDEC failed"
+        frames = np.empty((len(targets), stream.height * stream.width * 3), np.uint8)
+        staged = {frame: [row.ctypes.data] for frame, row in zip(targets, frames, strict=True)}
+        self._on_cpu(video, staged)
+        copies = np.array([(to, staged[frame][0]) for frame in targets for to in targets[frame]])
+        # The batch's own lane is for one thread.
+        own = Workspace.standalone(workspace.gpu)
+        own.copy(copies[:, 0], copies[:, 1], np.full(len(copies), frames.shape[1]), on_gpu=True)
+        return reason
+
+    def _on_cpu(self, video: Video, targets: _Targets) -> None:
+        converter = _converter(video.index.stream, self._look, False)
+        decoder = software.new_decoder(video.index.stream, video.max_pixels)
+        for run in video.index.runs(sorted(targets)):
+            for frame, picture in software.decode(decoder, run, video.fetch(run)):
+                converter.convert(picture, targets[frame])
