@@ -34,16 +34,15 @@ def batch_as_html(batch: Batch, limit: int = 8) -> str:
     count = f"{len(shown)} of {len(batch)}" if len(shown) < len(batch) else len(batch)
     facts = [f"{count} sample{'s' * (len(batch) != 1)}", batch.dtype.name, batch.layout]
     title = ", ".join(filter(None, [*facts, "on the GPU" if batch.gpu else "on the CPU"]))
-    return f'<div><p style="{_SMALL}">{as_text(title)}</p>{row_of(figures)}</div>'
+    return (
+        f'<div><p style="{_SMALL}">{as_text(title)}</p>'
+        f'<div style="{_ROW}">{"".join(figures)}</div></div>'
+    )
 
 
 def first_on_host(batch: Batch, limit: int) -> Batch:
     start = replace(batch, shapes=batch.shapes[:limit])
     return Workspace.standalone(batch.gpu).bring(start) if batch.gpu else start
-
-
-def row_of(figures: list[str]) -> str:
-    return f'<div style="{_ROW}">{"".join(figures)}</div>'
 
 
 def sample_as_html(sample: Array, layout: str, name: str = "", boxes: Array | None = None) -> str:
@@ -64,6 +63,12 @@ def sample_as_html(sample: Array, layout: str, name: str = "", boxes: Array | No
         f'<figure style="margin:0;width:{_SIDE}px" title="{as_text(name)}">{body}'
         f'<figcaption style="{_SMALL};opacity:.7">{as_text(caption)}</figcaption></figure>'
     )
+
+
+def picture_as_html(image: Array, layout: str, boxes: Array | None) -> str:
+    """Without a caption."""
+    planes = _planes(image, layout)
+    return "" if planes is None else _pictures(planes, layout, boxes, [])
 
 
 def image_size(shape: tuple[int, ...], layout: str) -> tuple[int, int] | None:

@@ -12,6 +12,13 @@ _OGG_PAGE = struct.Struct("<4sxB8xIIIB")
 _OGG_END = 4
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _MP3_SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
+_MARKS = {
+    "WAV": rb"(RIFF|RIFX|RF64)....WAVE",
+    "FLAC": rb"fLaC",
+    "Ogg": rb"OggS",
+    "SPHERE": rb"NIST_1A\n",
+    "MP3": _MP3_SYNC.pattern,
+}
 _MP3_TRAILER = re.compile(rb"TAG.{125}\Z|TAG\+|APETAGEX|LYRICSBEGIN|\0*\Z", re.DOTALL)
 _MPEG1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
 _MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
@@ -29,21 +36,31 @@ class Checked(NamedTuple):
     starts_with_header: bool = False
 
 
+def format_of(start: bytes | memoryview) -> str | None:
+    """The format that a file's first bytes announce. A tag that they end in is an MP3 file's."""
+    try:
+        start = _without_id3(memoryview(start))
+    except BadAudio:
+        return "MP3"
+    return next((name for name, mark in _MARKS.items() if re.match(mark, start, re.DOTALL)), None)
+
+
 def check(file: memoryview) -> Checked:
     if not file:
         raise BadAudio("it is empty")
     file = _without_id3(file)
+    match format_of(file):
+        case "WAV":
+            return _check_wav(file)
+        case "FLAC":
+            return Checked([file])  # its frames have checksums
+        case "Ogg":
+            return _check_ogg(file)
+        case "SPHERE":
+            return _check_sphere(file)
+        case "MP3":
+            return _check_mp3(file)
     start = bytes(file[:12])
-    if start[:4] in (b"RIFF", b"RIFX", b"RF64") and start[8:] == b"WAVE":
-        return _check_wav(file)
-    if start.startswith(b"fLaC"):
-        return Checked([file])  # its frames have checksums
-    if start.startswith(b"OggS"):
-        return _check_ogg(file)
-    if start.startswith(b"NIST_1A\n"):
-        return _check_sphere(file)
-    if _MP3_SYNC.match(file):
-        return _check_mp3(file)
     raise BadAudio(f"it is not a WAV, FLAC, Ogg, MP3 or SPHERE file, but starts with {start!r}")
 
 

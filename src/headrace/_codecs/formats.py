@@ -38,6 +38,13 @@ _LOOKALIKES = (
 )
 
 
+def format_of(start: bytes) -> str | None:
+    """The format that a file's first bytes announce."""
+    if start.startswith(b"\xff\xd8"):
+        return "JPEG"
+    return next((name for mark, name, _ in _READERS if re.match(mark, start, re.DOTALL)), None)
+
+
 def read_header(data: memoryview) -> Header:
     """For any file but a JPEG."""
     if not data:

@@ -9,7 +9,9 @@ import io
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from headrace._disk import replace_file
@@ -21,8 +23,9 @@ from headrace.errors import ArgumentError, StorageError
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 _WILDCARD = re.compile(r"[*?[]")
-_INDEX_ENDINGS = (".idx", ".index")
+INDEX_ENDINGS = (".idx", ".index")
 _GLIMPSE = 4096
+_QUEUED_PER_THREAD = 64
 
 
 @contextlib.contextmanager
@@ -130,16 +133,24 @@ def list_folder(folder: str) -> tuple[list[str], list[str]]:
     return sorted(folders, key=os.fsencode), sorted(files, key=os.fsencode)
 
 
-def map_concurrently(work: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_R]:
+def each_concurrently(work: Callable[[_T], _R], items: Iterable[_T], threads: int) -> Iterator[_R]:
     """For work that waits on storage. The first failure, in the items' order, ends the rest."""
-    if len(items) == 1:
-        return [work(items[0])]
     pool = Threads(threads, "storage")
+    begun: deque[Future[_R]] = deque()
     try:
-        return list(pool.map(work, items))
+        for item in items:
+            begun.append(pool.submit(work, item))
+            if len(begun) > _QUEUED_PER_THREAD * threads:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
     finally:
         pool.stopping.set()
         pool.shutdown(cancel_futures=True)
+
+
+def map_concurrently(work: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_R]:
+    return [work(items[0])] if len(items) == 1 else list(each_concurrently(work, items, threads))
 
 
 def _glob_url(folder: str, parts: Sequence[str]) -> Iterator[str]:
@@ -165,7 +176,7 @@ def _glob(pattern: str, what: str) -> list[str]:
     else:
         found = [path for path in glob.glob(pattern, recursive=True) if not os.path.isdir(path)]
     if what != "index":  # `train-*` matches the index files that lie beside the archives too
-        found = [path for path in found if not path.endswith(_INDEX_ENDINGS)]
+        found = [path for path in found if not path.endswith(INDEX_ENDINGS)]
     if not found:
         raise ArgumentError(f"No {what} matches {paths.absolute(pattern)}.")
     return sorted(found, key=os.fsencode)

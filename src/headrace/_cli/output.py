@@ -1,0 +1,67 @@
+"""How the commands speak: reports go to standard output, and progress to standard error."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from headrace.errors import Error
+
+INTERRUPTED = 130
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Report as one JSON object.")
+
+
+class NotDone(click.ClickException):
+    """For a command whose status 1 means that it has looked, and found something wrong."""
+
+    exit_code = 2
+
+
+def printable(text: str) -> str:
+    """A file's name may hold line breaks, a terminal's commands, or bytes that are not text."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def say(text: str, *, err: bool = False) -> None:
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    lines = "\n".join(map(printable, text.split("\n")))
+    click.echo(lines.encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def say_json(report: Any) -> None:
+    click.echo(json.dumps(report, indent=2))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+@contextlib.contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function that advances a bar. The bar is drawn only on a terminal, and then wiped."""
+    if not sys.stderr.isatty():
+        yield lambda steps: None
+        return
+    try:
+        with click.progressbar(
+            length=total, label=label, file=sys.stderr, show_pos=True, show_percent=True, width=24
+        ) as bar:
+            yield bar.update
+    finally:
+        click.echo("\x1b[A\x1b[2K", file=sys.stderr, nl=False)
+
+
+@contextlib.contextmanager
+def ending_with(failure: type[click.ClickException]) -> Iterator[None]:
+    """Turns our errors into that failure, and Ctrl-C into the status that a shell expects."""
+    try:
+        yield
+    except Error as error:
+        raise failure("\n".join(map(printable, str(error).split("\n")))) from None
+    except KeyboardInterrupt:
+        say("Interrupted.", err=True)
+        raise SystemExit(INTERRUPTED) from None

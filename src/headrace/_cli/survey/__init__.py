@@ -1,0 +1,1 @@
+"""The work behind `headrace check`: finding samples, trying each one, and summing up."""

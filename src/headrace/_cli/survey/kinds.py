@@ -1,0 +1,56 @@
+"""What a sample is meant to be, which decides the decoder that it has to get past."""
+
+import enum
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from headrace._codecs import audio_containers, formats
+
+
+class Kind(enum.IntEnum):
+    BYTES = 0  # only read
+    IMAGE = 1
+    AUDIO = 2
+    ARRAY = 3
+    JSON = 4
+    LABEL = 5
+
+
+MEDIA = (Kind.IMAGE, Kind.AUDIO, Kind.ARRAY)
+
+_EXTENSIONS = {
+    # Some of these cannot be decoded, which is better reported than passed over.
+    Kind.IMAGE: "jpg jpeg jpe jfif png bmp tif tiff pnm ppm pgm pbm jp2 j2k webp gif avif heic jxl",
+    Kind.AUDIO: "flac ogg oga opus wav mp3 sph",
+    Kind.ARRAY: "npy",
+    Kind.JSON: "json",
+    Kind.LABEL: "cls",
+}
+_BY_EXTENSION = {name: kind for kind, names in _EXTENSIONS.items() for name in names.split()}
+
+
+def extension_of(name: str) -> str:
+    """In lower case. A signed URL's query is no part of it."""
+    if name.startswith(("http://", "https://")):
+        name = name.partition("?")[0]
+    _, dot, extension = name.rpartition("/")[2].rpartition(".")
+    return extension.lower() if dot else ""
+
+
+def kind_by_name(name: str) -> Kind:
+    return _BY_EXTENSION.get(extension_of(name), Kind.BYTES)
+
+
+def kind_by_content(start: bytes) -> Kind:
+    if formats.format_of(start):
+        return Kind.IMAGE
+    if audio_containers.format_of(start):
+        return Kind.AUDIO
+    return Kind.ARRAY if re.match(rb"\x93NUMPY", start) else Kind.BYTES
+
+
+def usual_kind(starts: Iterable[bytes]) -> Kind:
+    """That of most samples which are of any. The others are then held to it."""
+    kinds = Counter(filter(None, map(kind_by_content, starts)))
+    return kinds.most_common(1)[0][0] if kinds else Kind.BYTES
