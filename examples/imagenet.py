@@ -2,9 +2,8 @@
 
 import sys
 
-from headrace.auto_aug import rand_augment
-
 from headrace import fn, pipeline_def, types
+from headrace.auto_aug import rand_augment
 
 NORMALIZE = {"dtype": types.FLOAT16, "mean": [124, 116, 104], "std": [58, 57, 57]}
 
