@@ -50,7 +50,7 @@ BROKEN = {
     "image": (lambda: encode(picture(9, 9), "PNG"), "not a video in a known container"),
     "sound": (only_sound, "no video stream"),
     "mp4": (lambda: cut(video("b_frames")), "MP4 index is missing"),
-    "fragments": (lambda: cut(video("fragmented")), "cut off"),
+    "fragments": (lambda: video("fragmented")[:3000], "cut off"),
     "matroska": (lambda: cut(video("late_start")), "cut off"),
     "avi": (lambda: cut(video("avi")), "cut off"),
     "transport_stream": (lambda: cut(video("transport_stream")), "cut off"),
