@@ -1,9 +1,10 @@
+import json
 import sys
 
 import pytest
 from archives import pairs, reading, take, write_recordio, write_tar, write_tfrecord
 from click.testing import CliRunner
-from helpers import shell
+from helpers import python, shell
 
 from headrace import fn
 from headrace._cli import main
@@ -68,3 +69,22 @@ def test_an_unknown_kind_of_url_does_not_become_a_folder(tmp_path, monkeypatch):
 def test_index_never_writes_one_file_twice(tmp_path):
     result = CliRunner().invoke(main, ["index", "a/x.tar", "b/x.tar", "-o", str(tmp_path)])
     assert (result.exit_code, "same index" in result.output) == (1, True)
+
+
+def test_index_reports_as_json(tmp_path):
+    path = str(write_tar(tmp_path / "a.tar", pairs([0, 1])))
+    result = CliRunner().invoke(main, ["index", "--json", path, "missing.tar"])
+    report = json.loads(result.stdout)
+    assert report["written"] == [{"archive": path, "index": f"{tmp_path}/a.idx", "samples": 2}]
+    assert (result.exit_code, report["failed"][0]["archive"]) == (1, "missing.tar")
+
+
+def test_help_loads_nothing_heavy():
+    code = """
+import sys
+from headrace._cli import main
+for words in ([], *([name] for name in main.commands)):
+    assert main([*words, "--help"], standalone_mode=False) == 0
+assert not {"numpy", "headrace._native"} & sys.modules.keys()
+"""
+    assert "Usage: " in python(code)

@@ -4,18 +4,17 @@ By themselves these tests show that the devices agree and that only SampleError 
 a sanitizer (see docs/development.md), they show that no bytes lead out of bounds.
 """
 
-import os
 import random
 
 import imagecodecs
 import pytest
 from helpers import assert_same, decoder_device, encode, picture, samples
+from mutations import MUTANTS, mutate
 from PIL import Image
 
 from headrace import Pipeline, fn
 from headrace.errors import SampleError
 
-MUTANTS = int(os.environ.get("HEADRACE_MUTANTS", "300"))
 IMAGE = picture(45, 61)
 JPEGS = [
     *(encode(IMAGE, subsampling=s, quality=q, optimize=q > 80) for s, q in enumerate((98, 60, 85))),
@@ -30,33 +29,6 @@ JPEGS = [
 OTHERS = [
     encode(IMAGE[:12, :14], f) for f in ("PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
 ]
-
-
-def mutate(file, rng):
-    data = bytearray(file)
-    segments = [i for i in range(len(data) - 1) if data[i] == 0xFF and data[i + 1]] or [0]
-    for _ in range(rng.choice([1, 1, 2, 5])):
-        near_a_marker = rng.choice(segments) + rng.randrange(20)
-        at = min(rng.choice([near_a_marker, rng.randrange(len(data))]), len(data) - 1)
-        length = rng.choice([1, 2, 7, 100])
-        match rng.randrange(8):
-            case 0 | 1:
-                data[at] ^= 1 << rng.randrange(8)
-            case 2:
-                data[at] = rng.choice([0, 1, 0x11, 0x22, 0x7F, 0xFF])
-            case 3:
-                data[at : at + length] = rng.randbytes(length)
-            case 4:
-                data[at:at] = bytes(
-                    [0xFF, rng.choice([0, 0xFF, 0xC4, 0xD0, 0xD3, 0xD9, 0xDA, 0xDD])]
-                ) * rng.choice([1, 40])
-            case 5:
-                del data[at + 1 : at + 1 + length]
-            case 6:
-                data[at:at] = data[rng.randrange(len(data)) :][:length]
-            case 7:
-                data[at + 1 :] = rng.choice([b"", b"\xff\xd9"])
-    return bytes(data)
 
 
 def outcomes(files, device, cropped):

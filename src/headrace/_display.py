@@ -47,7 +47,7 @@ def first_on_host(batch: Batch, limit: int) -> Batch:
 
 def sample_as_html(sample: Array, layout: str, name: str = "", boxes: Array | None = None) -> str:
     """`boxes` are drawn over a picture: left, top, right and bottom, from 0 to 1."""
-    notes = ["x".join(map(str, sample.shape))] if sample.ndim else []
+    notes = ["x".join(map(str, sample.shape)) + " values" * (sample.ndim == 1)]
     planes = _planes(sample, layout)
     if planes is not None:
         body = _pictures(planes, layout, boxes, notes)
@@ -55,9 +55,10 @@ def sample_as_html(sample: Array, layout: str, name: str = "", boxes: Array | No
         body = _plot(sample.reshape(len(sample), -1), notes)
     else:
         body = f'<pre style="{_SMALL}">{as_text(_values(sample))}</pre>'
+        notes = notes if sample.size > _MOST_NUMBERS or not sample.size else []
     if sample.dtype.kind == "f" and (odd := sample.size - np.isfinite(sample).sum()):
         notes.append(f"{odd:,} NaN or infinite")
-    short = name if len(name) <= 52 else f"…{name[-51:]}"
+    short = name if len(name) <= 56 else f"…{name[-55:]}"
     caption = "\n".join(filter(None, [short, ", ".join(notes)]))
     return (
         f'<figure style="margin:0;width:{_SIDE}px" title="{as_text(name)}">{body}'
@@ -204,7 +205,7 @@ def _values(sample: Array) -> str:
         if len(text) > 3 and "\ufffd" not in text and "".join(text.split()).isprintable():
             return f"“{text}{more}”"
         if sample.size > _MOST_NUMBERS:
-            return f"{sample.size:,} bytes\n{start[:8].hex(' ')} …"
+            return f"{start[:8].hex(' ')} …"
     return np.array2string(
         sample, max_line_width=29, precision=3, threshold=_MOST_NUMBERS, edgeitems=2
     )

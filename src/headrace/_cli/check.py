@@ -57,7 +57,7 @@ def _summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield "  smallest", f"{smallest} ({fewest:,})"
     if slow := report["off_fast_path"]:
         total = sum(entry["count"] for entry in slow.values())
-        yield "Off the fast path", f"{counted(total, 'image')} that a GPU leaves to the CPU"
+        yield "Off the fast path", f"{counted(total, 'file')} that a GPU leaves to the CPU"
         for reason, entry in slow.items():
             yield "", f"{reason} ({entry['count']:,}), such as {entry['example']}"
     for note in report["notes"]:
@@ -84,7 +84,7 @@ def _print(report: Mapping[str, Any]) -> None:
 @click.argument("patterns", metavar="PATH...", nargs=-1, required=True)
 @click.option(
     "--kind",
-    type=click.Choice(["image", "audio", "array"]),
+    type=click.Choice(["image", "audio", "video", "array"]),
     help="What the samples are. The default goes by their names, or else by their content.",
 )
 @click.option(

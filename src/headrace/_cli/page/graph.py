@@ -17,7 +17,7 @@ def _tracks(steps: Sequence[Node]) -> list[int]:
     tracks: dict[Node, int] = {}
     for row, node in enumerate(steps):
         busy = {track for source, track in tracks.items() if last_use.get(source, 0) > row}
-        ending = [tracks[source] for source in steps_before(node)]
+        ending = sorted(tracks[source] for source in steps_before(node))
         tracks[node] = next(t for t in itertools.chain(ending, itertools.count()) if t not in busy)
     return list(tracks.values())
 

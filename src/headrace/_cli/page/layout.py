@@ -39,6 +39,7 @@ section {{ border-top: 1px solid #8884; padding: 10px 0 }}
 .quiet {{ opacity: .65; font-weight: normal; font-size: 12px }}
 .columns {{ display: flex; flex-wrap: wrap; gap: 0 56px }}
 .columns > div {{ overflow-x: auto }}
+.plan {{ max-height: 80vh; overflow: auto }}
 .graph {{ display: flex; gap: 8px }}
 .graph svg {{ flex: none }}
 .graph a {{ display: block; height: {graph.ROW}px; line-height: {graph.ROW}px; text-wrap: nowrap }}
@@ -91,7 +92,8 @@ class Page:
             f"{pipeline.seed}.</p>{self._troubles()}"
             '<div class="columns"><div><h2>Graph</h2>'
             f'<div class="graph">{graph.drawing(self._steps)}<div>{rows}</div></div></div>'
-            f"<div><h2>Plan</h2><pre>{as_text(self._recording.explanation)}</pre></div></div>"
+            f"<div><h2>Plan</h2>"
+            f'<pre class="plan">{as_text(self._recording.explanation)}</pre></div></div>'
             "<h2>Samples after each step</h2>"
         )
         yield from map(self._section, self._steps)
@@ -168,6 +170,9 @@ class Page:
         kept = self._recording.kept[edge]
         if slot not in kept.samples:
             return ""
+        # A column's name is given once, where its sample enters.
+        is_new = not edge[0].inputs or slot >= self._recording.limit
+        name = kept.names[slot] if is_new and not edge[1] else ""
         under = self._images.get(image) if image else None
         pixels, layout, size = _BLANK, "HWC", None
         if under and slot in under.samples:
@@ -175,6 +180,6 @@ class Page:
             size = image_size(pixels.shape, layout)
         corners = self._boxes.corners(boxes, slot, size) if boxes else None
         if image == edge and size:
-            return sample_as_html(pixels, layout, kept.names[slot], corners)
+            return sample_as_html(pixels, layout, name, corners)
         drawn = picture_as_html(pixels, layout, corners) if boxes == edge else ""
-        return drawn + sample_as_html(kept.samples[slot], kept.layout, kept.names[slot])
+        return drawn + sample_as_html(kept.samples[slot], kept.layout, name)

@@ -67,6 +67,7 @@ class Findings:
             "bad": [{"source": source, "reason": reason} for source, reason in sorted(self.bad)],
             "images": self._section("image", ["formats", "channels"], ["width", "height"]),
             "audio": audio,
+            "videos": self._section("video", ["codecs"], ["width", "height", "frames"]),
             "arrays": self._section("array", ["types"], ["bytes"]),
             "classes": self._counts("classes"),
             "off_fast_path": {

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from headrace._codecs import audio_containers, formats
+from headrace._storage import video_list
 
 
 class Kind(enum.IntEnum):
@@ -15,14 +16,16 @@ class Kind(enum.IntEnum):
     ARRAY = 3
     JSON = 4
     LABEL = 5
+    VIDEO = 6
 
 
-MEDIA = (Kind.IMAGE, Kind.AUDIO, Kind.ARRAY)
+MEDIA = (Kind.IMAGE, Kind.AUDIO, Kind.VIDEO, Kind.ARRAY)
 
 _EXTENSIONS = {
     # Some of these cannot be decoded, which is better reported than passed over.
     Kind.IMAGE: "jpg jpeg jpe jfif png bmp tif tiff pnm ppm pgm pbm jp2 j2k webp gif avif heic jxl",
     Kind.AUDIO: "flac ogg oga opus wav mp3 sph",
+    Kind.VIDEO: video_list._EXTENSIONS,
     Kind.ARRAY: "npy",
     Kind.JSON: "json",
     Kind.LABEL: "cls",
@@ -47,6 +50,8 @@ def kind_by_content(start: bytes) -> Kind:
         return Kind.IMAGE
     if audio_containers.format_of(start):
         return Kind.AUDIO
+    if re.match(rb"....ftyp(?!avi|hei|mif)|\x1a\x45\xdf\xa3|RIFF....AVI ", start, re.DOTALL):
+        return Kind.VIDEO
     return Kind.ARRAY if re.match(rb"\x93NUMPY", start) else Kind.BYTES
 
 

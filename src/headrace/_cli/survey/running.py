@@ -47,6 +47,7 @@ def _try_batch(workspace: Workspace, source: Source, indices: Array, max_pixels:
         trial.findings.tallies["classes"].update(reading.labels)
         for files, kinds in reading.parts:
             trial.run(files, kinds)
+        trial.run_video_files(reading.videos)
         break
     return trial.findings
 

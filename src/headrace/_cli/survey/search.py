@@ -72,7 +72,7 @@ class Search:
         elif extension in _MANIFESTS:
             names = dict.fromkeys(entry.audio_filepath for entry in read_manifest(path))
             table = FileTable("", Names.of(names))
-            self._sources.append(sources.of_files(table, self._kind or Kind.AUDIO, lambda _: ()))
+            self._sources += sources.of_files(table, self._kind or Kind.AUDIO, lambda _: ())
         elif not container_by_name(path) and (
             self._kind or kind_by_content(sources.start_of(path))
         ):
@@ -87,7 +87,7 @@ class Search:
             found = (posixpath.dirname(table.names[i]) for i in indices if with_classes)
             return list(filter(None, found))
 
-        self._sources.append(sources.of_files(table, self._kind, folders))
+        self._sources += sources.of_files(table, self._kind, folders)
 
     def _add_list(self, path: str) -> None:
         try:
@@ -96,10 +96,10 @@ class Search:
             table = read_name_list(path, self._file_root)
             if not access.exists(table.path(0)):  # then it is a list with labels, and a bad line
                 raise
-            self._sources.append(sources.of_files(table, self._kind, lambda _: ()))
+            self._sources += sources.of_files(table, self._kind, lambda _: ())
             return
-        self._sources.append(
-            sources.of_list(table, self._kind, lambda i: labels.batch(i, FileOrigins(table, i)))
+        self._sources += sources.of_list(
+            table, self._kind, lambda i: labels.batch(i, FileOrigins(table, i))
         )
 
     def _list_tree(self, root: str) -> dict[str, list[str]]:
@@ -205,8 +205,8 @@ def _differences_from_reader(root: str, tree: dict[str, list[str]], names: list[
             f"With {root} as file_root, a reader passes over {counted(len(misplaced), 'file')} "
             f"outside the first level of folders, such as {misplaced[0]}."
         )
-    unlisted = {extension_of(name) for name in names} - _LISTED_BY_DEFAULT - {"npy", ""}
-    if unlisted:
+    extensions = set(map(extension_of, names)) - _LISTED_BY_DEFAULT
+    if unlisted := [e for e in extensions if kind_by_name(f".{e}") in (Kind.IMAGE, Kind.AUDIO)]:
         patterns = ", ".join(f"*.{extension}" for extension in sorted(unlisted))
         notes.append(f"fn.readers.file lists {patterns} only if file_filters names them.")
     used = {name.partition("/")[0] for name in names}

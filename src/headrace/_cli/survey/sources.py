@@ -35,6 +35,8 @@ class Reading:
     # Encoded files, and each one's kind.
     parts: Sequence[tuple[Batch, Array]]
     labels: Sequence[str] = ()
+    # Video files may be too large for memory, so they are read as they are decoded.
+    videos: Sequence[str] = ()
 
 
 @dataclass
@@ -58,7 +60,7 @@ def _label_names(labels: Batch) -> list[str]:
 
 def of_files(
     table: FileTable, forced: Kind | None, labels: Callable[[Array], Sequence[str]]
-) -> Source:
+) -> list[Source]:
     """A name that does not tell gets the kind that such files turn out to have."""
     kinds = np.fromiter(map(kind_by_name, table.names), np.uint8, len(table))
     if forced:
@@ -70,15 +72,24 @@ def of_files(
         )
 
     def read(workspace: Workspace, indices: Array) -> Reading:
+        if kinds[indices[0]] == Kind.VIDEO:
+            return Reading([], labels(indices), list(map(table.path, indices)))
         return Reading([(table.read(workspace, indices), kinds[indices])], labels(indices))
 
-    sizes = np.where(kinds == Kind.ARRAY, 16 * _USUAL_BYTES, 0)
-    return Source(sizes, table.is_remote, read, len(table))
+    def part(members: Array) -> Source:
+        sizes = np.where(kinds[members] == Kind.ARRAY, 16 * _USUAL_BYTES, 0)
+        return Source(sizes, table.is_remote, lambda ws, i: read(ws, members[i]), len(members))
+
+    return [part(np.flatnonzero((kinds == Kind.VIDEO) == is_video)) for is_video in (False, True)]
 
 
-def of_list(table: FileTable, forced: Kind | None, labels: Callable[[Array], Batch]) -> Source:
+def of_list(
+    table: FileTable, forced: Kind | None, labels: Callable[[Array], Batch]
+) -> list[Source]:
     def names(indices: Array) -> list[str]:
         batch = labels(indices)
+        if kind_by_name(table.names[indices[0]]) == Kind.VIDEO:  # the further numbers are times
+            return [f"{batch.sample(i)[0]:g}" for i in range(len(batch))]
         # Fractions are measurements, and no classes.
         return _label_names(batch) if batch.dtype == DALIDataType.INT32 else []
 
@@ -147,7 +158,7 @@ def _find_missing_parts(
 
     if (is_media := np.isin(kinds, MEDIA)).any():
         findings.bad += (
-            (f"{archive.path} (the sample {key})", "it has no image, audio or array")
+            (f"{archive.path} (the sample {key})", "it has no image, audio, video or array")
             for key in keys_without(is_media)
         )
     extensions = grouped.extensions[members]

@@ -1,7 +1,7 @@
 """Puts files through the decoders. Each is decoded once, however many of its neighbours are bad."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -11,11 +11,19 @@ from headrace._batch import Array, Batch, Workspace
 from headrace._cli.survey.findings import Findings
 from headrace._cli.survey.kinds import Kind
 from headrace._codecs import audio_containers, formats
+from headrace._codecs.video import nvdec, software
+from headrace._codecs.video.containers import BadVideo, pyav
+from headrace._codecs.video.packets import Video
 from headrace._enums import NUMPY_TYPES, DALIDataType, DALIImageType
 from headrace._operators.audio_sources import AudioDecoding
+from headrace._operators.video import open_in_memory
 from headrace._primitives.decode import EncodedImages
 from headrace._primitives.decode_audio import EncodedAudio
+from headrace._primitives.decode_video import attempt_each
+from headrace._primitives.video_files import VideoFiles
 from headrace._primitives.view import View
+from headrace._storage.file_table import FileTable
+from headrace._storage.names import Names
 from headrace._storage.npy import Arrays
 from headrace.errors import SampleError
 
@@ -23,6 +31,7 @@ _T = TypeVar("_T")
 
 # Pixels or values that are decoded together, unless one sample has more.
 _GROUP = 2**26
+_FRAMES_AT_ONCE = 4096
 _LONGEST_LABEL = 64
 
 
@@ -36,6 +45,17 @@ def _groups(routes: Array, sizes: Array) -> Iterator[Array]:
         members = np.flatnonzero(routes == route)
         numbers = sizes[members].cumsum() // _GROUP
         yield from np.split(members, np.flatnonzero(np.diff(numbers)) + 1)
+
+
+def _play(video: Video) -> Video:
+    """Decodes every frame on the CPU, which has the last word on a file, and keeps none."""
+    decoder = software.new_decoder(video.index.stream, video.max_pixels)
+    for first in range(0, len(video.index), _FRAMES_AT_ONCE):
+        frames = range(first, min(first + _FRAMES_AT_ONCE, len(video.index)))
+        for run in video.index.runs(list(frames)):
+            for _ in software.decode(decoder, run, video.fetch(run)):
+                pass
+    return video
 
 
 class Trial:
@@ -52,6 +72,7 @@ class Trial:
         trials = {
             Kind.IMAGE: self._images,
             Kind.AUDIO: self._audio,
+            Kind.VIDEO: self._videos,
             Kind.ARRAY: self._arrays,
             Kind.JSON: self._documents,
             Kind.LABEL: self._labels,
@@ -113,9 +134,11 @@ class Trial:
             self._tallies["image height"][header.height] += 1
             self._tallies["image channels"][header.channels] += 1
             if reason := header.note if format == "JPEG" else format:
-                self._tallies["slow"][reason] += 1
-                if reason not in self.findings.examples:
-                    self.findings.examples[reason] = files.describe(i)
+                self._note_slow(reason, files.describe(i))
+
+    def _note_slow(self, reason: str, source: str) -> None:
+        self._tallies["slow"][reason] += 1
+        self.findings.examples.setdefault(reason, source)
 
     def _open_audio(self, files: Batch) -> EncodedAudio:
         clips = EncodedAudio(self._host, files, AudioDecoding.max_values)
@@ -138,6 +161,35 @@ class Trial:
             self._tallies["audio channels"][channels] += 1
             self._tallies["audio rates"][rate] += 1
             self._tallies["audio seconds"][round(length / rate, 2)] += 1
+
+    def _videos(self, files: Batch) -> None:
+        names = [files.describe(i) for i in range(len(files))]
+        self._try_videos(names, lambda i: open_in_memory(files, i, self._max_image_pixels))
+
+    def run_video_files(self, names: Sequence[str]) -> None:
+        if names:
+            files = VideoFiles(FileTable("", Names.of(names)), self._max_image_pixels)
+            self.findings.bytes += self._try_videos(names, files.open)
+
+    def _try_videos(self, names: Sequence[str], open_video: Callable[[int], Video]) -> int:
+        """Gives the size of the good ones."""
+        pyav()
+        size = 0
+        outcomes = attempt_each(self._host, lambda i: _play(open_video(i)), range(len(names)))
+        for name, outcome in zip(names, outcomes, strict=True):
+            if isinstance(outcome, BadVideo):
+                self.findings.bad.append((name, str(outcome)))
+                continue
+            stream, size = outcome.index.stream, size + outcome.source.size
+            self._tallies["video codecs"][stream.codec] += 1
+            self._tallies["video width"][stream.width] += 1
+            self._tallies["video height"][stream.height] += 1
+            self._tallies["video frames"][len(outcome.index)] += 1
+            if stream.codec not in nvdec._CODECS or stream.pixel_format not in nvdec._FORMATS:
+                self._note_slow(f"{stream.codec} video, {stream.pixel_format}", name)
+            elif stream.oddity or stream.is_loosely_packed:
+                self._note_slow(f"{stream.codec} video, {stream.oddity or 'irregular'}", name)
+        return size
 
     def _arrays(self, files: Batch) -> None:
         """An array has no checksum, so its header and its length are all that can be wrong."""

@@ -1,0 +1,102 @@
+import json
+import sys
+import tomllib
+from types import SimpleNamespace
+
+import pytest
+from click.testing import CliRunner
+from helpers import ROOT
+
+from headrace import _native
+from headrace._cli import examination, main
+from headrace._codecs import jpeg
+
+
+def doctor(status):
+    result = CliRunner().invoke(main, ["doctor", "--json"], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return {f"{f['group']}/{f['name']}": f for f in json.loads(result.stdout)["findings"]}
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """One without a GPU, whose self-tests are left out."""
+    monkeypatch.setattr(examination, "self_tests", lambda *_: ())
+    monkeypatch.setattr(examination, "_has_nvidia_card", lambda: False)
+    monkeypatch.setattr(jpeg, "libjpeg_problem", lambda: "")
+    monkeypatch.setattr(_native, "gpu_count", lambda: 0)
+    monkeypatch.setattr(_native, "gpu_problem", lambda: "no NVIDIA driver is installed")
+    return monkeypatch
+
+
+@pytest.mark.libjpeg
+def test_this_installation_passes_its_self_tests(device, monkeypatch):
+    if device == "cpu":
+        monkeypatch.setenv("HEADRACE_DEVICE", "cpu")
+    findings = doctor(status=0)
+    tests = {f["name"] for f in findings.values() if f["group"] == "Self-test"}
+    extras = {name for name in examination.EXTRAS if findings[f"Extras/{name}"]["status"] == "ok"}
+    assert tests >= {"CPU", "images", *extras & {"audio", "video", "remote"}}
+    assert ("GPU 0" in tests) == (device == "gpu")
+
+
+def test_every_extra_is_looked_for():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    assert extras.keys() - {"cu12", "cu13", "demo", "dev"} == examination.EXTRAS.keys()
+    assert all(extras[name][0].startswith(needs[0]) for name, needs in examination.EXTRAS.items())
+
+
+def test_what_is_optional_is_no_problem_and_comes_with_its_command(machine):
+    machine.setattr(examination, "version_of", lambda *_: None)
+    findings = doctor(status=0)
+    assert findings["GPU/driver"]["status"] == "absent"
+    assert findings["Extras/audio"]["fix"].startswith(f"{sys.executable} -m pip install ")
+    assert findings["Extras/audio"]["fix"].endswith("[audio]'")
+    text = CliRunner().invoke(main, ["doctor"]).stdout
+    assert f"to fix: {sys.executable} -m pip install torch" in text
+
+
+def test_gaps_that_slow_or_stop_a_pipeline_are_problems(machine, tmp_path):
+    (tmp_path / "file").touch()
+    machine.setenv("HEADRACE_CACHE_DIR", str(tmp_path / "file/cache"))
+    machine.setattr(examination, "_has_nvidia_card", lambda: True)
+    machine.setattr(jpeg, "libjpeg_problem", lambda: "it is missing")
+    problems = {name: f["fix"] for name, f in doctor(status=1).items() if f["status"] == "problem"}
+    assert problems.keys() == {"System/cache", "System/libjpeg-turbo", "GPU/driver"}
+    assert all(problems.values())
+
+
+def test_a_gpu_without_its_extra(machine):
+    machine.setattr(_native, "gpu_count", lambda: 1)
+    machine.setattr(_native, "driver_version", lambda: 12040)
+    machine.setattr(_native, "Gpu", lambda _: SimpleNamespace(name="T4", compute_capability=(7, 5)))
+    machine.setitem(sys.modules, "cuda.bindings", None)
+    findings = doctor(status=1)
+    assert findings["GPU/driver"]["detail"] == "CUDA 12.4"
+    assert findings["GPU/compiler"]["fix"].endswith("[cu12]'")
+
+
+def test_an_extension_that_does_not_load(machine):
+    machine.setitem(sys.modules, "headrace._codecs.jpeg", None)
+    assert "--force-reinstall" in doctor(status=1)["System/extension"]["fix"]
+
+
+def test_a_self_test_that_dies_or_hangs_does_not_end_the_others(monkeypatch):
+    code = """
+import os, sys, time
+for name in sys.argv[1:]:
+    if name == "images":
+        os.kill(os.getpid(), 15)
+    time.sleep(60 * (name == "audio"))
+    print('noise\\n{"passed": true, "detail": "fine"}', flush=True)
+"""
+    monkeypatch.setattr(examination, "_SELF_TEST", (sys.executable, "-S", "-c", code))
+    monkeypatch.setattr(examination, "_SECONDS_PER_TEST", 2)
+    findings = examination.self_tests(["CPU", "images", "audio", "video"], lambda _: None)
+    assert [(finding.status, finding.detail) for finding in findings] == [
+        ("ok", "fine"),
+        ("problem", "its process died (Terminated)."),
+        ("problem", "it did not finish in 2 seconds"),
+        ("ok", "fine"),
+    ]
