@@ -24,10 +24,11 @@ ReduceSample lay_out(const Reduction& reduction, size_t index) {
     if (group % 2 != is_reduced && ++group > 2 * kReducedGroups) {
       throw BadSample(index, "The reduced axes alternate with the others more than four times.");
     }
-    (is_reduced ? sample.reduced : sample.kept)[group / 2] *= extent;
     if (is_reduced) {
+      sample.reduced[group / 2] *= extent;
       elements *= extent;
     } else {
+      sample.kept[group / 2] *= extent;
       sample.outputs *= extent;
     }
   }
