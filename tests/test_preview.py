@@ -42,8 +42,9 @@ def windows(path):
 @pipeline_def(batch_size=2, num_threads=1)
 def failing(root, in_callback):
     x = fn.decoders.image(fn.readers.file(file_root=root)[0])
-    x = fn.python_function(x, function=lambda x: 1 / 0) if in_callback else fn.crop(x, crop=999)
-    return fn.flip(x)
+    if in_callback:
+        return fn.flip(fn.python_function(x, function=lambda x: 1 / 0))
+    return fn.flip(fn.crop(x, crop=[999, 9]))
 """
 
 
