@@ -125,6 +125,7 @@ bool MemoryPool::caches(size_t size) const {
 }
 
 std::unique_ptr<Buffer> MemoryPool::reuse(size_t size) {
+  if (size >= kImpossibleSize) return nullptr;
   if (memory_ == Memory::kHost && size < kMappedSize) {
     return std::make_unique<Buffer>(allocate(size));
   }

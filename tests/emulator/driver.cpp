@@ -134,6 +134,8 @@ int cuMemGetInfo_v2(size_t* free, size_t* total) {
   return give(free, *total > device_bytes ? *total - device_bytes : 0);
 }
 int cuMemAlloc_v2(void** data, size_t size) {
+  static std::mutex one_at_a_time;
+  std::lock_guard lock(one_at_a_time);
   const int result = device_bytes + size > device_capacity() ? kOutOfMemory : allocate(data, size);
   if (result == kSuccess) device_bytes += malloc_usable_size(*data);
   return result;

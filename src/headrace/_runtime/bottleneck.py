@@ -56,7 +56,7 @@ class Evidence:
             return None, self._sentence(
                 waits, what, self.steering, "raise batch_size, since that cost is for each batch"
             )
-        fused = f" with the {len(stage.nodes) - 1} fused to it" if stage.nodes[1:] else ""
+        fused = " and what is fused to it" if stage.nodes[1:] else ""
         what = f"{describe_call(stage.nodes[0])}{fused}"
         return index, self._sentence(waits, what, cost, self._advice(stage, self.stages[index]))
 

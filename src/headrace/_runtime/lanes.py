@@ -162,7 +162,7 @@ class Lanes:
             left = self._whereabouts() or self._lone_requests()
             stuck = left and all(_has_lasted(each, _STUCK_READ_SECONDS) for each in left)
             if stuck or waited > self.stall_seconds:
-                lines = ["The pipeline has ended without a thread that is stuck."]
+                lines = ["The pipeline has ended, and has left behind a thread that is stuck."]
                 lines += left[0].lines() if left else []
                 logging.getLogger("headrace").warning("%s", "\n".join(lines))
                 return

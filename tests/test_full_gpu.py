@@ -1,0 +1,75 @@
+import re
+
+import pytest
+from helpers import python
+from stuck import pipeline
+
+from headrace import _native, fn
+from headrace.errors import DeviceError
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param("real", marks=pytest.mark.real_gpu), pytest.param("any", marks=pytest.mark.gpu)],
+)
+def test_the_error_says_what_was_asked_for_and_what_to_lower(kind):
+    held = _native.bytes_held(_native.Memory.DEVICE)
+    pipe = pipeline(
+        lambda: fn.random.uniform(shape=[2**15, 2**15], device="gpu"),
+        batch_size=128,
+        prefetch_queue_depth=1,
+    )
+    with pytest.raises(DeviceError) as caught:
+        pipe.run()
+    assert re.fullmatch(
+        r"Out of memory: there is no room for 512.0 GiB in GPU memory, of which Headrace holds "
+        r"[\d.]+ .iB. GPU 0 has [\d.]+ .iB free of [\d.]+ GiB.",
+        caught.value.reason,
+    )
+    assert "batch_size (now 128), prefetch_queue_depth (now 1, for 3" in caught.value.advice
+    assert caught.value.operator == "fn.random.uniform"
+    assert _native.bytes_held(_native.Memory.DEVICE) <= held
+    smaller = pipeline(lambda: fn.ones(shape=[9]).gpu() * 2, batch_size=2)
+    assert smaller.run()[0].as_cpu().as_array().tolist() == [[2] * 9] * 2
+
+
+def test_a_size_that_no_machine_has_is_an_error():
+    lane = _native.Lane(_native.Resources(0, None))
+    with pytest.raises(MemoryError, match=r"no room for .* GiB in host memory"):
+        lane.allocate(_native.Memory.HOST, 2**63 + 1)
+
+
+@pytest.mark.gpu
+def test_a_smaller_pipeline_gets_the_memory_of_one_that_failed_and_is_still_held():
+    if _native.Gpu(0).name != "Emulator":
+        pytest.skip("it would fill a GPU that other tests share")
+    python(
+        """
+from concurrent.futures import wait
+import pytest
+from stuck import fn, pipeline
+from headrace import _native, errors, types
+def make(mebibytes, depth):
+    zeros = lambda: fn.zeros(shape=[mebibytes << 20], dtype=types.UINT8).gpu()
+    return pipeline(zeros, prefetch_queue_depth=depth)
+def fill(pipe):
+    pipe.schedule_run()
+    wait([pending.future for pending in pipe._executor._pending])
+large = make(24, 4)
+fill(large)
+with pytest.raises(errors.DeviceError, match="24.0 MiB.*free of 128.0 MiB") as kept:
+    for _ in range(9):
+        large.run()
+assert _native.bytes_held(_native.Memory.DEVICE) == 0
+small = make(24, 1)
+for _ in range(4):
+    small.run()
+# What the other pipeline keeps idle is given up too.
+fill(small)
+for _ in range(3):
+    small._executor._pending.popleft()
+assert _native.bytes_held(_native.Memory.DEVICE) >= 72 << 20
+make(80, 1).replay(0)
+""",
+        HEADRACE_EMULATED_MIB=128,
+    )

@@ -1,0 +1,250 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import stuck
+from archives import pairs, write_tar
+from helpers import python
+from servers import client_environment
+from stuck import pipeline, silent_server, stuck_at
+
+from headrace import fn
+from headrace._threads import Threads
+from headrace.errors import ArgumentError, Error, HeadraceWarning, SampleError
+
+
+def run_program(name, folder):
+    command = [sys.executable, stuck.__file__, name, folder]
+    return subprocess.run(command, capture_output=True, text=True, timeout=40)
+
+
+def release(fifo):
+    os.close(os.open(fifo, os.O_RDWR))
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """The tests' filter makes the warning an exception, which ends the wait."""
+    monkeypatch.setenv("HEADRACE_STALL_SECONDS", "0.2")
+
+
+@pytest.fixture
+def silent(monkeypatch):
+    server, address = silent_server()
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    for name, value in client_environment(address).items():
+        monkeypatch.setenv(name, value)
+    with server:
+        yield address
+
+
+@pytest.mark.parametrize(
+    "program",
+    ["run_and_close", "iterate", "build_from_a_silent_server", "close", "exit_behind_a_function"],
+)
+def test_one_ctrl_c_ends_a_stuck_program(program, tmp_path):
+    result = run_program(program, tmp_path)
+    # The second, and as much again for Python's own exit on a busy machine.
+    assert time.monotonic() - float(result.stdout) < 2
+    if program.startswith("exit"):
+        assert (result.returncode, result.stderr) == (0, "")
+    else:
+        assert result.returncode == -signal.SIGINT
+        assert result.stderr.endswith("KeyboardInterrupt\n")
+
+
+def test_ctrl_c_and_close_take_under_a_second_and_lose_no_batch(tmp_path):
+    pipe, fifo = stuck_at(tmp_path, 0)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # The signal may reach any thread.
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    start = time.monotonic()
+    with pytest.raises(KeyboardInterrupt):
+        pipe.run()
+    pipe.close()
+    signal.signal(signal.SIGINT, handler)
+    assert time.monotonic() - start < 1.2
+    assert pipe.stats()["next_step"] == 0
+    release(fifo)
+
+
+def test_the_exit_leaves_a_stuck_read_behind_and_says_so(tmp_path):
+    result = run_program("exit_behind_a_read", tmp_path)
+    assert (result.returncode, result.stdout) == (0, "survived"), result.stderr
+    assert re.fullmatch(r"(?s).*stuck.*fn.readers.webdataset.*/1\.tar\n", result.stderr)
+
+
+def test_the_exit_is_clean_beside_other_threads(tmp_path):
+    result = run_program("exit_beside_threads", tmp_path)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "done\n", "")
+
+
+def test_closing_from_another_thread_ends_the_wait(tmp_path):
+    pipe, fifo = stuck_at(tmp_path, 0)
+    before = set(threading.enumerate())
+    threading.Timer(0.1, pipe.close).start()
+    with pytest.raises(Error, match="closed"):
+        pipe.run()
+    release(fifo)
+    for thread in set(threading.enumerate()) - before:
+        thread.join(20)
+        assert not thread.is_alive()
+
+
+def test_closing_does_not_finish_the_prefetched_batches():
+    images = fn.zeros(shape=[100, 100, 1]) + 1.0
+    pipe = pipeline(
+        lambda: fn.gaussian_blur(images, window_size=199),
+        batch_size=16,
+        num_threads=1,
+        prefetch_queue_depth=16,
+    )
+    pipe.run()
+    last = pipe._executor._pending[-1].future
+    pipe.close()
+    assert last.cancelled() or "closed" in str(last.exception())
+
+
+def test_a_stall_names_the_operator_and_the_file_and_loses_nothing(tmp_path, impatient):
+    pipe, fifo = stuck_at(tmp_path, 1)
+    assert pipe.run()[0].as_array()[0, 0] == 0
+    message = rf"(?s)waited .* for batch 1.*fn.readers.webdataset, at .*stuck.py.*file: +{fifo}\n"
+    with pytest.raises(HeadraceWarning, match=message):
+        pipe.run()
+    threading.Timer(0.7, release, [fifo]).start()
+    with pytest.warns(HeadraceWarning, match=message) as caught, pytest.raises(SampleError):
+        pipe.run()
+    assert {warning.filename for warning in caught} == {__file__}
+    assert pipe.run()[0].as_array()[0, 0] == 2
+
+
+def test_a_later_batch_that_holds_the_only_thread_is_named(tmp_path, impatient):
+    def slow_start(x):
+        return fn.python_function(x, function=lambda x: time.sleep(0.1) or x) + 1
+
+    pipe, fifo = stuck_at(tmp_path, 1, slow_start, num_threads=1)
+    with pytest.raises(HeadraceWarning, match=rf"(?s)for batch 0.*{fifo}"):
+        pipe.run()
+    release(fifo)
+
+
+def test_a_stalled_request_is_named_without_its_token(silent, impatient):
+    url = np.frombuffer(f"{silent}/a.jpg?token=secret".encode(), np.uint8)
+    pipe = pipeline(lambda: fn.io.file.read(url))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s)(?!.*file: )")  # the client is still being imported
+        with pytest.raises(HeadraceWarning, match=rf"(?s)io.file.read.*file: +{silent}/a.jpg\n"):
+            pipe.run()
+
+
+def test_a_stalled_build_is_named_and_can_be_tried_again(tmp_path, impatient):
+    os.mkfifo(listing := tmp_path / "list.txt")
+    pipe = pipeline(lambda: fn.readers.file(file_list=listing)[1])
+    with pytest.raises(HeadraceWarning, match=rf"(?s)fn.readers.file.*file: +{listing}\n"):
+        pipe.build()
+    release(listing)
+    listing.unlink()
+    listing.write_text("list.txt 7\n")
+    assert pipe.run()[0].as_array().tolist() == [[7]]
+
+
+def test_a_stalled_function_is_named_with_its_line_and_sample(tmp_path, impatient):
+    go = threading.Event()
+    pipe, _ = stuck_at(tmp_path, 9, lambda x: fn.python_function(x, function=lambda _: go.wait()))
+    with pytest.raises(HeadraceWarning, match=r"(?s)python_function.*0\.tar.*stuck at: .*hangs.py"):
+        pipe.run()
+    go.set()
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_a_stalled_source_is_named(impatient, parallel):
+    def source(info):
+        time.sleep(0.6 * (info.idx_in_epoch == 0))
+        return 0
+
+    pipe = pipeline(lambda: fn.external_source(source, batch=False, parallel=parallel))
+    with pytest.warns(HeadraceWarning, match=r"(?s)an external source.*fn.external_source, at"):
+        pipe.run()
+
+
+def test_a_readers_warning_points_at_the_users_line(tmp_path):
+    path = write_tar(tmp_path / "a.tar", pairs([0]))
+    pipe = pipeline(lambda: fn.readers.webdataset(paths=path, index_paths="no.idx", ext="jpg"))
+    with pytest.warns(HeadraceWarning, match="does not exist") as caught:
+        line = pipe.build() or sys._getframe().f_lineno
+    assert (caught[0].filename, caught[0].lineno) == (__file__, line)
+
+
+@pytest.mark.parametrize("setting", ["soon", "-1", "nan"])
+def test_the_stall_time_is_checked(monkeypatch, setting):
+    monkeypatch.setenv("HEADRACE_STALL_SECONDS", setting)
+    with pytest.raises(ArgumentError, match="HEADRACE_STALL_SECONDS must be"):
+        pipeline(fn.random.uniform).run()
+
+
+def test_threads_that_share_a_pipeline_get_each_batch_once():
+    def make():
+        return pipeline(fn.random.uniform, seed=1)
+
+    def take(pipe):
+        return [(pipe.run()[0].as_array().item(), pipe.stats())[0] for _ in range(25)]
+
+    with ThreadPoolExecutor(4) as pool:
+        shared = sorted(sum(pool.map(take, [make()] * 4), []))  # noqa: RUF017
+    alone = make()
+    assert shared == sorted(alone.run()[0].as_array().item() for _ in range(100))
+
+
+def test_a_stopped_pool_drops_its_queue_and_stops_the_pools_of_its_tasks():
+    pool, begun = Threads(1, "test"), threading.Event()
+
+    def task():
+        begun.set()
+        pool.stopping.wait()
+        Threads(1, "inner").submit(print)
+
+    first, second = pool.submit(task), pool.submit(print)
+    begun.wait()
+    pool.stop()
+    assert pool.join(20)
+    assert second.cancelled()
+    assert isinstance(first.exception(), CancelledError)
+
+
+@pytest.mark.gpu
+def test_a_forked_child_is_told_that_it_has_no_gpu_and_can_use_the_cpu():
+    output = python("""
+import os, sys, warnings
+from stuck import fn, pipeline
+warnings.simplefilter("ignore")
+def make():
+    return pipeline(lambda: fn.random.uniform(device="gpu"), seed=1)
+running, built = make(), make()
+built.build()
+(kept,) = running.run()
+expected = kept.as_cpu().as_array()
+if os.fork() == 0:
+    for call in (running.run, built.run, make().build):
+        try:
+            call()
+        except RuntimeError as error:
+            print(error.reason)
+    del running, built, kept, call
+    os.environ["HEADRACE_DEVICE"] = "cpu"
+    print(make().run()[0].as_array() == expected, flush=True)
+    os._exit(0)
+assert os.wait()[1] == 0
+running.run()
+""")
+    *errors, result = output.splitlines()
+    assert [error.count("before this process was forked") for error in errors] == [1, 1, 1]
+    assert result == "[ True]"
