@@ -1,10 +1,13 @@
 import logging
 import re
+import shutil
 import sys
 
 import numpy as np
 import pytest
+import servers
 from helpers import ROOT, assert_same, encode, picture, run, samples, shell
+from test_remote import use
 from video_files import (
     decoded,
     encode_video,
@@ -179,6 +182,19 @@ def test_indexes_are_cached_until_the_file_changes(tmp_path, monkeypatch):
     monkeypatch.setenv("HEADRACE_CACHE_DIR", path)
     with pytest.warns(HeadraceWarning, match="cannot be written"):
         assert size() == {"Reader": 5}
+
+
+@pytest.mark.skipif(not servers.RCLONE, reason="rclone is not installed")
+def test_videos_in_an_object_store(root, tmp_path, monkeypatch):
+    shutil.copytree(root, tmp_path / "data")
+    write(tmp_path, video("transport_stream"), "data/b/4.ts")
+    server = servers.Rclone(tmp_path).start()
+    try:
+        use(monkeypatch, server.url)
+        remote, local = (epoch(shuffled(at, step=20)) for at in ("s3://data", tmp_path / "data"))
+    finally:
+        server.kill()
+    assert_same(remote[0], local[0])
 
 
 def test_short_videos_are_reported(root, tmp_path, caplog):

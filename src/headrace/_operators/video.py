@@ -45,7 +45,8 @@ def padded(frames: Array, first: int, end: int, mode: str) -> Array:
     repeats_ends = mode in ("symmetric", "reflect_1001")
     period = max(2 * (end - first - 1 + repeats_ends), 1)
     phases = (frames - first) % period
-    return first + np.minimum(phases, period - repeats_ends - phases)
+    reflected: Array = np.minimum(phases, period - repeats_ends - phases)
+    return first + reflected
 
 
 def _fill_value(value: Any) -> list[int]:
@@ -119,7 +120,7 @@ class VideoDecoder(Padding):
     end_frame = PerSample(int, None, "The frame to stop before.")
     sequence_length = PerSample(int, None, "The number of frames.")
     stride = PerSample(int, None, "The distance between frames. The default is 1.")
-    pad_mode = PadMode("constant")
+    pad_mode: Any = PadMode("constant")
     affine = Hint()
     build_index = Hint()
 

@@ -173,6 +173,11 @@ class ClipReader(VideoDecoding, Reader):
         )
 
     def _report_short(self, counts: Array, lengths: Array) -> None:
+        if not self._measures.any():
+            raise ArgumentError(
+                f"None of the {len(counts):,} videos can be read.",
+                'Build the pipeline with on_error="raise" to see why.',
+            )
         if not counts.any():
             raise ArgumentError(
                 f"No video is long enough for a clip of {self.sequence_length} frames at stride "
@@ -222,7 +227,7 @@ class ExperimentalVideoReader(Padding, ClipReader):
     they are asked for. A clip takes up `sequence_length * stride` frames of its video.
     """
 
-    pad_mode = PadMode("none")
+    pad_mode: Any = PadMode("none")
     uniform_sample = Option(
         values.boolean, False, "Gives one clip for each file, spread evenly over all of it."
     )

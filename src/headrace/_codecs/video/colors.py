@@ -7,6 +7,7 @@ import numpy as np
 
 from headrace import _native
 from headrace._batch import Array
+from headrace._codecs.video.containers import BadVideo, pyav
 from headrace._codecs.video.index import Stream
 
 _PLANAR = re.compile(r"yuv[aj]?4(20|22|40|44)p(?:(\d+)le)?")
@@ -40,7 +41,7 @@ def _encoding(shares: tuple[float, float], is_full_range: bool, depth: int) -> A
     rows = [luma, ([0, 0, 1] - luma) / (2 - 2 * blue), ([1, 0, 0] - luma) / (2 - 2 * red)]
     spans = np.full(3, 2**depth - 1) if is_full_range else np.array([219, 224, 224]) * unit
     matrix = np.eye(4)
-    matrix[:3, :3] = rows * spans[:, None] / 255
+    matrix[:3, :3] = np.array(rows) * spans[:, None] / 255
     matrix[:3, 3] = np.array([0 if is_full_range else 16, 128, 128]) * unit
     return matrix
 
@@ -83,7 +84,10 @@ class Converter:
     def convert(self, picture: Any, targets: list[int]) -> None:
         """A picture of another size than the stream's first is scaled to that."""
         if (picture.width, picture.height, picture.format.name) != self._expected:
-            picture = picture.reformat(*self._expected)
+            try:
+                picture = picture.reformat(*self._expected)
+            except pyav().FFmpegError:
+                raise BadVideo(f"its {picture.format.name} pixels cannot be converted") from None
         y, u, v = picture.planes[:3]
         planes = y.buffer_ptr, u.buffer_ptr, v.buffer_ptr, y.line_size, u.line_size
         for target in targets:

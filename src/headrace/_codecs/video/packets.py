@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from headrace._codecs.video import containers
 from headrace._codecs.video.containers import BadVideo, Source, pyav
@@ -12,7 +13,8 @@ from headrace._codecs.video.index import NO_TIME, Index, Run
 CHANGED = "it has changed since the pipeline was built"
 
 
-class Video(NamedTuple):
+@dataclass(frozen=True)
+class Video:
     source: Source
     index: Index
     max_pixels: int

@@ -59,7 +59,8 @@ def decode(context: Any, run: Run, packets: Sequence[Any]) -> Iterator[tuple[int
             if picture.pts == waiting[-1]:
                 yield run.wanted[waiting.pop()], picture
                 if not waiting:
-                    return context.flush_buffers()
+                    context.flush_buffers()
+                    return
     except pyav().FFmpegError as error:
         raise failure(error.strerror) from None
     raise failure("it, or one that it depends on, is missing")

@@ -61,7 +61,7 @@ class _Vp9(Syntax):
     def inspect(self, packet: memoryview, is_key: bool) -> int:
         if packet[0] >> 6 != 2:
             raise Malformed
-        if is_key := is_key and packet[1:4] == b"\x49\x83\x42":
+        if is_key := is_key and bytes(packet[1:4]) == b"\x49\x83\x42":
             # After the sync code come the colour fields, whose length goes by the profile, and
             # 32 bits of size.
             length = 32 + (4, 5, 7, 8)[packet[0] >> 4 & 3]
@@ -71,7 +71,9 @@ class _Vp9(Syntax):
 
 class _Av1(Syntax):
     def inspect(self, packet: memoryview, is_key: bool) -> int:
-        unit = packet[2:] if packet[:2] == b"\x12\0" else packet  # after a temporal delimiter
+        unit = (
+            packet[2:] if bytes(packet[:2]) == b"\x12\0" else packet
+        )  # after a temporal delimiter
         if is_key and len(unit) > 2 and unit[0] == 0x0A:
             self.headers.add(bytes(unit[2 : 2 + unit[1]]))
         return Flag.KEY * is_key
