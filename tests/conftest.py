@@ -8,6 +8,11 @@ from headrace._codecs.jpeg import libjpeg_problem
 from headrace._disk import cache_folder
 
 
+def pytest_collection_modifyitems(items):
+    """The builds take longest, so they start first, and the other tests run beside them."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("libjpeg") and libjpeg_problem():
         pytest.skip(libjpeg_problem())
