@@ -8,7 +8,6 @@ import pytest
 from helpers import encode, picture
 
 from headrace import Pipeline, fn, types
-from headrace._graph.arguments import PerSample
 from headrace._graph.operator import OPERATORS, Seeded
 
 
@@ -47,7 +46,7 @@ class Call:
     def __init__(self, name, *inputs, **arguments):
         self.name, self.inputs, self.arguments = name, inputs, arguments
 
-    def apply(self, device, inputs, **variables):
+    def apply(self, device, inputs, /, **variables):
         definition, arguments = OPERATORS[self.name], self.arguments | variables
         if issubclass(definition, Seeded):
             arguments["seed"] = 5
@@ -58,10 +57,6 @@ class Call:
             arguments["device"] = definition.devices[-1]
         outputs = attrgetter(self.name)(fn)(*inputs, **arguments)
         return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
-
-    def per_sample_arguments(self):
-        declared = OPERATORS[self.name].arguments()
-        return [name for name in self.arguments if isinstance(declared[name], PerSample)]
 
 
 CROP = {"crop": [5, 6], "crop_pos_x": 0.3}

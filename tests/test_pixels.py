@@ -173,7 +173,7 @@ def test_padding_is_mirrored_and_not_normalized(device):
         ),
         ({"crop": [2, 2], "crop_pos_x": 1.5}, "`crop_pos_x` must be from 0 to 1, but is 1.5"),
         ({"crop": 4}, r"must be \(H, W\)"),
-        ({"crop": [float("nan"), 4]}, "at most 2"),
+        ({"crop": [float("nan"), 4]}, "must be finite"),
         ({"mean": [1, 2], "std": [1, 2, 3]}, "but `std` has 3"),
         ({"crop_w": 4}, "must be given together"),
         ({"mean": [1, 2]}, "`mean` has 2 values, but the sample has 3 channels"),

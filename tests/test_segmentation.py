@@ -102,7 +102,10 @@ def select(ids, vertices=VERTICES):
         (draw_box(classes=[1, 2], background=2), "`background` must be none of `classes`"),
         (draw_box(classes=[1, 2], class_weights=[1]), r"`len\(class_weights\)` must be"),
         (draw_box(class_weights=[-1]), "`class_weights` must be"),
-        (draw_box(threshold=[1, 2, 3]), "`threshold` needs one number for each of the 2 axes"),
+        (
+            draw_box(threshold=[1, 2, 3]),
+            "`threshold` must be one number or one for each of the 2 axes",
+        ),
         (draw_box(foreground_prob=2), "`foreground_prob` must be"),
         (draw_box(ignore_class=True, classes=1), "`ignore_class` cannot"),
         (lambda x: fn.segmentation.random_mask_pixel(x[:0]), "at least one pixel"),

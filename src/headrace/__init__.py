@@ -6,6 +6,7 @@ import typing as _typing
 
 from headrace._dali import lacking as _lacking
 from headrace._dali import modules as _modules
+from headrace.errors import _hiding_frames
 
 if _typing.TYPE_CHECKING:
     from headrace import (
@@ -74,6 +75,7 @@ _DEFINED_IN = {
 _sys.meta_path.append(_modules.LackingImports())
 
 
+@_hiding_frames
 def __getattr__(name: str) -> object:
     # Names load on first use: NumPy alone takes a tenth of a second to import.
     if name not in __all__:

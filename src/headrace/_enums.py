@@ -1,12 +1,28 @@
 """DALI's enumerations. The kernels use the same numbers."""
 
 import enum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from headrace.errors import _hiding_frames, _unknown_name
 
-class _Named(enum.IntEnum):
+
+class Suggesting(enum.EnumType):
+    """Names the nearest member when one is misspelt."""
+
+    if not TYPE_CHECKING:
+
+        @_hiding_frames
+        def __getattr__(cls, name):
+            if name.startswith("_"):
+                raise AttributeError(name)
+            if name in cls._member_map_:
+                return cls._member_map_[name]
+            raise _unknown_name(cls.__name__, name, cls._member_map_)
+
+
+class _Named(enum.IntEnum, metaclass=Suggesting):
     def __str__(self) -> str:
         return f"{type(self).__name__}.{self.name}"
 

@@ -15,7 +15,7 @@ from headrace._graph.arguments import PerSample, parse_value
 from headrace._graph.operator import OPERATORS, Operator, Step
 from headrace._primitives import gather
 from headrace._primitives.custom_kernel import run_body
-from headrace.errors import ArgumentError, ArgumentTypeError, Error
+from headrace.errors import ArgumentError, ArgumentTypeError, Error, _hiding_frames
 
 __all__ = ["operator"]
 
@@ -63,7 +63,10 @@ class _Custom(Operator):
             for i in range(len(inputs[0]))
         ]
         if len(set(map(len, found))) > 1:
-            raise ArgumentError("`shape` must give all samples of a batch one rank.")
+            raise ArgumentError(
+                "`shape` must give all samples of a batch one rank.",
+                "Give as many extents for each sample.",
+            )
         return np.array(found, np.int64)
 
     def _on_host(
@@ -119,11 +122,16 @@ def _argument(parameter: inspect.Parameter) -> PerSample:
             "Pass arrays as inputs, and let the function close over anything else.",
         )
     kind = kind or (int if isinstance(default, int) else float)
-    return PerSample(kind, None if is_required else default, "A number.", required=is_required)
+    return PerSample(
+        kind, None if is_required else default, "A number.", required=is_required, any_number=True
+    )
 
 
 def _define(function: _Function, name: str, members: Mapping[str, Any]) -> type[_Custom]:
-    parameters = inspect.signature(function).parameters.values()
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # a built-in without a signature
+        parameters = []
     inputs = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL and p.default is p.empty]
     numbers = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
     if not inputs or len(inputs) + len(numbers) < len(parameters):
@@ -136,7 +144,9 @@ def _define(function: _Function, name: str, members: Mapping[str, Any]) -> type[
         p.name for p in numbers if hasattr(_Custom, p.name) or p.name in ("setup", "input_count")
     }
     if taken:
-        raise ArgumentError(f"An operator's parameter cannot be named `{min(taken)}`.")
+        raise ArgumentError(
+            f"An operator's parameter cannot be named `{min(taken)}`.", "Rename it."
+        )
     attributes = {
         "__doc__": inspect.getdoc(function) or f"Runs {function.__name__}.",
         "name": f"custom.{name}",
@@ -159,6 +169,7 @@ def operator(
     shape: _Function | None = ...,
     dtype: Any = ...,
 ) -> Callable[[_Function], _Function]: ...
+@_hiding_frames
 def operator(
     function: _Function | None = None,
     /,
@@ -179,6 +190,11 @@ def operator(
         shape: Takes the inputs' shapes and the numbers, and gives the output's shape.
         dtype: The output's type. With `cuda`, this and `shape` default to the first input's.
     """
+    if not (shape is None or callable(shape)):
+        raise ArgumentTypeError(
+            f"`shape` must be a function, but is {shape!r}.",
+            "For a fixed shape, pass `lambda *shapes, **numbers: (...)`.",
+        )
     members = {
         "devices": ("cpu",) if cuda is None else ("cpu", "gpu"),
         "_cuda": None if cuda is None else parse_value("cuda", values.text, cuda),
@@ -186,9 +202,15 @@ def operator(
         "_dtype": None if dtype is None else parse_value("dtype", values.data_type(), dtype),
     }
 
+    @_hiding_frames
     def register(function: _Function) -> _Function:
+        if not callable(function):
+            raise ArgumentTypeError(
+                f"custom.operator takes a function, but got {function!r}.",
+                'Its options go by name, as in @custom.operator(name="mine").',
+            )
         chosen = name or getattr(function, "__name__", "")
-        if not chosen.isidentifier() or chosen.startswith("_"):
+        if not isinstance(chosen, str) or not chosen.isidentifier() or chosen.startswith("_"):
             raise ArgumentError(
                 f"An operator's name must be a public Python name, but is {chosen!r}.",
                 "Pass `name`.",

@@ -1,8 +1,6 @@
 """The exceptions and warnings that Headrace raises."""
 
-import difflib
 import functools
-import linecache
 import os
 import sys
 import warnings
@@ -19,6 +17,7 @@ __all__ = [
     "HeadraceWarning",
     "SampleError",
     "StorageError",
+    "UnknownNameError",
 ]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -26,6 +25,20 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 _LIBRARIES = sys.stdlib_module_names | {
     *("numpy", "imagecodecs", "obstore", "soundfile", "av", "cloudpickle", "cuda", "cupy"),
     *("torch", "jax", "jaxlib", "paddle", "ray"),
+}
+
+# What other libraries call our types and filters.
+_OTHER_NAMES = {
+    "float32": "FLOAT",
+    "double": "FLOAT64",
+    "half": "FLOAT16",
+    "int": "INT32",
+    "long": "INT64",
+    "nearest": "INTERP_NN",
+    "bilinear": "INTERP_LINEAR",
+    "bicubic": "INTERP_CUBIC",
+    "lanczos": "INTERP_LANCZOS3",
+    "grayscale": "GRAY",
 }
 
 _Entry = TypeVar("_Entry", bound=Callable[..., Any])
@@ -93,13 +106,19 @@ class Error(RuntimeError):
         return [self.reason, f"  sample:   {self.sample} of its batch{origin}"]
 
     def __str__(self) -> str:
+        import linecache  # as difflib and inspect: `import headrace` should not wait for it
+
         lines = self._headline()
+        advice = self.advice
         if self._site:
             lines.append(f"  operator: {self.operator}, at {self._site}")
             if code := linecache.getline(self._site.filename, self._site.line).strip():
                 lines.append(f"                {code}")
-        if self.advice:
-            lines.append(f"  to fix:   {self.advice}")
+        if advice is None and isinstance(self, ValueError | TypeError | IndexError):
+            is_documented = self.operator and self.operator.startswith(("fn.", "ops."))
+            advice = f"See help({self.operator}) for what it takes." if is_documented else None
+        if advice:
+            lines.append(f"  to fix:   {advice}")
         return "\n".join(lines)
 
 
@@ -113,6 +132,14 @@ class ArgumentIndexError(Error, IndexError):
 
 class ArgumentTypeError(Error, TypeError):
     """An argument is unknown, missing or of the wrong type."""
+
+
+class UnknownNameError(Error, AttributeError):
+    """There is no operator, constant or attribute of that name."""
+
+    def __init__(self, reason: str, advice: str | None = None) -> None:
+        super().__init__(reason, advice)
+        self.name = ""  # keeps Python from adding a suggestion of its own
 
 
 class DeviceError(Error):
@@ -167,8 +194,31 @@ def _warn(message: str) -> None:
 
 
 def _suggest(name: str, known: Iterable[str]) -> str | None:
-    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.7)
-    return f"Did you mean `{nearest[0]}`?" if nearest else None
+    nearest = _nearest(name, known)
+    return f"Did you mean `{nearest}`?" if nearest else None
+
+
+def _nearest(name: str, known: Iterable[str]) -> str | None:
+    """The name that looks most alike, or else the shortest that has it as a word."""
+    import difflib
+
+    by_likeness = sorted(known, key=lambda each: each[:1] == name[:1])  # `Pipeline` or `pipeline`
+    spellings = {each.lower(): each for each in by_likeness}
+    if (ours := _OTHER_NAMES.get(name.lower().removeprefix("interp_"))) in spellings.values():
+        return ours
+    if alike := difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.7):
+        return spellings[alike[0]]
+    longer = (each for low, each in spellings.items() if f"_{name.lower()}_" in f"_{low}_")
+    return min(longer, key=len, default=None)
+
+
+def _unknown_name(owner: str, name: str, known: Iterable[str]) -> UnknownNameError:
+    public = (each for each in known if not each.startswith("_"))
+    nearest = None if name.startswith("_") else _nearest(name, public)
+    return UnknownNameError(
+        f"`{owner}` has no attribute `{name}`.",
+        f"Did you mean `{owner}.{nearest}`?" if nearest else f"dir({owner}) lists what it has.",
+    )
 
 
 def _hiding_frames(entry: _Entry) -> _Entry:
@@ -191,12 +241,33 @@ def _hiding_frames(entry: _Entry) -> _Entry:
     @functools.wraps(entry)
     def hiding(*arguments: Any, **keywords: Any) -> Any:
         try:
-            return entry(*arguments, **keywords)
+            try:
+                return entry(*arguments, **keywords)
+            except TypeError as failure:
+                if failure.__traceback__ and failure.__traceback__.tb_next:
+                    raise
+                raise _wrong_call(entry, failure, keywords) from None
         except Exception as failure:
             _hide_frames(failure)
             raise  # a bare `raise` does not add this frame again
 
     return cast(_Entry, hiding)
+
+
+def _wrong_call(entry: Callable[..., Any], failure: TypeError, keywords: Iterable[str]) -> Error:
+    """For arguments that do not fit the signature, so that the function never began."""
+    import inspect
+
+    parameters = inspect.signature(entry).parameters.values()
+    names = [p.name for p in parameters if p.name not in ("self", "cls")]
+    advice = f"It takes ({', '.join(names)})." if names else "Call it without arguments."
+    if all(p.kind is not p.VAR_KEYWORD for p in parameters):
+        unknown = (name for name in keywords if name not in names)
+        advice = _suggest(next(unknown, ""), names) or advice
+    # Newer Pythons add a suggestion of their own.
+    reason = str(failure).partition(". Did you mean")[0].partition("(")[2]
+    title = entry.__qualname__.removesuffix(".__init__")
+    return ArgumentTypeError(f"{title}({reason}.", advice)
 
 
 def _hide_frames(failure: BaseException) -> None:

@@ -1,16 +1,20 @@
 """Data types, colour spaces, filters and layouts, under DALI's names."""
 
 import enum as _enum
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 import numpy as np
 
+from headrace import errors as _errors
 from headrace._batch import data_type_of as _data_type_of
 from headrace._enums import CPU_ONLY_DEVICE_ID as CPU_ONLY_DEVICE_ID
 from headrace._enums import NUMPY_TYPES as _NUMPY_TYPES
 from headrace._enums import DALIDataType as DALIDataType
 from headrace._enums import DALIImageType as DALIImageType
 from headrace._enums import DALIInterpType as DALIInterpType
+from headrace._graph import values as _values
+from headrace._graph.arguments import parse_value as _parse_value
 from headrace._graph.constant_nodes import Constant as Constant
 from headrace._graph.constant_nodes import ConstantNode as ConstantNode
 from headrace._graph.constants import ScalarConstant as ScalarConstant
@@ -74,13 +78,30 @@ class CUDAStream:
         self.ptr = ptr
 
 
+@_errors._hiding_frames
 def to_numpy_type(dali_type: DALIDataType) -> type[np.generic]:
+    dali_type = _parse_value("dali_type", _values.data_type(), dali_type, "Pass a tensor's dtype.")
     numpy_type: type[np.generic] = _NUMPY_TYPES[dali_type].type
     return numpy_type
 
 
+@_errors._hiding_frames
 def to_dali_type(framework_type: _Any) -> DALIDataType:
     """Takes a type of NumPy or PyTorch, or its name."""
     if str(framework_type).startswith("torch."):
         framework_type = str(framework_type).removeprefix("torch.")
-    return _data_type_of(np.dtype(framework_type))
+    try:
+        numpy_type = np.dtype(framework_type)
+    except (TypeError, ValueError):
+        raise _errors.ArgumentTypeError(
+            f"Headrace has no type for {framework_type!r}.",
+            "Use bool, an integer type, float16, float32 or float64.",
+        ) from None
+    return _data_type_of(numpy_type)
+
+
+if not _TYPE_CHECKING:
+
+    @_errors._hiding_frames
+    def __getattr__(name):
+        raise _errors._unknown_name("types", name, globals())

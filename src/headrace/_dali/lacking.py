@@ -1,6 +1,9 @@
 """Messages for what DALI has and Headrace lacks. They are looked up only once a name is missed."""
 
+import sys
+
 from headrace._dali import operators
+from headrace.errors import UnknownNameError, _hiding_frames, _unknown_name
 
 _MODULES = """
     auto_aug auto_aug.augmentations auto_aug.auto_augment auto_aug.core auto_aug.rand_augment
@@ -68,8 +71,12 @@ def explain_absence(full_name: str) -> str | None:
     return None
 
 
+@_hiding_frames
 def missing_attribute(module: str, name: str) -> object:
     """Raises, as a module's `__getattr__`."""
-    raise AttributeError(
-        explain_absence(f"{module}.{name}") or f"module {module!r} has no attribute {name!r}"
-    )
+    if name.startswith("_"):
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    if absence := explain_absence(f"{module}.{name}"):
+        raise UnknownNameError(absence)
+    raise _unknown_name(module, name, dir(sys.modules[module]))

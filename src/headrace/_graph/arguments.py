@@ -1,6 +1,10 @@
 """Argument declarations. On an operator, each reads as the value that the user gave."""
 
+import enum
+import inspect
+import re
 import reprlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
@@ -8,25 +12,60 @@ import numpy as np
 from headrace._batch import Array, Batch
 from headrace._enums import NUMPY_TYPES
 from headrace._graph import values
+from headrace._graph.rules import FINITE, Rule
 from headrace.errors import ArgumentError, ArgumentTypeError
 
 T = TypeVar("T")
 
 
-def parse_value(name: str, parse: values.Parser[T], value: Any) -> T:
+def parse_value(name: str, parse: values.Parser[T], value: Any, advice: str | None = None) -> T:
     try:
         return parse(value)
     except values.Mismatch as mismatch:
         error = ArgumentError if isinstance(mismatch, values.WrongValue) else ArgumentTypeError
-        raise error(f"`{name}` must be {mismatch}, but is {reprlib.repr(value)}.") from None
+        shown = (
+            str(value) if isinstance(value, enum.Enum) else " ".join(reprlib.repr(value).split())
+        )
+        reason = f"`{name}` must be {mismatch}, but is {shown}."
+        raise error(reason, mismatch.advice or advice) from None
 
 
-def require(holds: Array, name: str, value: Array, what: str) -> None:
+def require(holds: Array, name: str, value: Array, what: str, advice: str | None = None) -> None:
     """Raises for the first sample for which a condition on an argument does not hold."""
     if not holds.all():
         sample = int(holds.reshape(len(holds), -1).all(axis=1).argmin())
-        shown = np.array2string(np.asarray(value[sample]), separator=", ", threshold=8).rstrip(".")
-        raise ArgumentError(f"`{name}` must be {what}, but is {shown}.", sample=sample)
+        raise _refusal(name, value[sample], what, sample, advice)
+
+
+def _refusal(name: str, value: Any, what: str, sample: int, advice: str | None) -> ArgumentError:
+    shown = np.array2string(np.asarray(value), separator=", ", threshold=12, edgeitems=2)
+    subject = re.sub(r"^\w+\((\w+)\)$|\.shape.*", r"\1", name)  # of `len(x)` or `x.shape`
+    return ArgumentError(
+        f"`{name}` must be {what}, but is {' '.join(shown.split()).rstrip('.')}.",
+        advice or f"Correct `{subject}`, or the step that computes it.",
+        sample=sample,
+    )
+
+
+def expect_arity(name: str, function: Callable[..., Any], count: int, advice: str) -> None:
+    """Refuses a callback that cannot be called with so many values."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (ValueError, TypeError):
+        return
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        raise ArgumentTypeError(
+            f"`{name}` takes ({', '.join(signature.parameters)}), but would be called with "
+            f"{count} value{'s' * (count != 1)}.",
+            advice,
+        ) from None
+
+
+def _is_whole(numbers: Array) -> Array:
+    whole: Array = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2.0**31)
+    return whole
 
 
 class Argument(Generic[T]):
@@ -79,6 +118,9 @@ class PerSample(Argument[Array]):
     `kind` is int, or float for DALI's single precision. An argument without a default is only
     bound if it was given. With `per_frame`, a DataNode whose layout starts with F has a value for
     each frame, and the operator then runs on the frames.
+
+    `must_be` is the rule for each number, and `row_must_be` that for a list as a whole. Without a
+    rule, a constant must be finite, unless it is `any_number`; a DataNode's NaN passes through.
     """
 
     def __init__(
@@ -90,19 +132,34 @@ class PerSample(Argument[Array]):
         *,
         required: bool = False,
         per_frame: bool = False,
+        must_be: Rule | None = None,
+        row_must_be: Rule | None = None,
+        any_number: bool = False,
     ) -> None:
         self.required, self.per_frame = required, per_frame
-        super().__init__(
-            self._wrap(parse or (values.int32 if kind is int else values.real)), default, doc
-        )
+        self._rule, self._row_rule = must_be, row_must_be
+        self._constant_rule = must_be or (None if any_number or kind is int else FINITE)
+        self._parse_form = self._wrap(parse or (values.int32 if kind is int else values.real))
+        super().__init__(self._parse_constant, default, doc)
         self.dtype = np.dtype(np.int64 if kind is int else np.float32)
 
     @staticmethod
     def _wrap(parse: values.Parser[Any]) -> values.Parser[Any]:
         return parse
 
+    def _parse_constant(self, value: Any) -> Any:
+        parsed = self._parse_form(value)
+        for rule in (self._constant_rule, self._row_rule):
+            if rule and not rule.holds(self._as_row(parsed)).all():
+                raise values.WrongValue(rule.what)
+        return parsed
+
+    def _as_row(self, value: Any) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.array([value], self.dtype)
+
     def of_constant(self, value: Any, samples: int) -> Array:
-        return np.array([value], self.dtype).repeat(samples, axis=0)
+        return self._as_row(value).repeat(samples, axis=0)
 
     def of_batch(self, batch: Batch) -> Array:
         if batch.ndim:
@@ -117,7 +174,7 @@ class PerSample(Argument[Array]):
     def _numbers(self, batch: Batch) -> Array:
         numbers = batch.flat()
         if self.dtype.kind == "i" and NUMPY_TYPES[batch.dtype].kind == "f":
-            whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2.0**31)
+            whole = _is_whole(numbers)
             if not whole.all():
                 index = int(whole.argmin())
                 raise ArgumentError(
@@ -125,7 +182,11 @@ class PerSample(Argument[Array]):
                     "Round it with fn.cast(..., dtype=types.INT32).",
                     sample=int(batch.counts.cumsum().searchsorted(index, "right")),
                 )
-        return numbers.astype(self.dtype)
+        numbers = numbers.astype(self.dtype)
+        if self._rule and not (holds := self._rule.holds(numbers)).all():
+            sample = int(batch.counts.cumsum().searchsorted(holds.argmin(), "right"))
+            raise _refusal(self.name, batch.sample(sample), self._rule.what, sample, None)
+        return numbers
 
 
 class PerSampleList(PerSample):
@@ -143,7 +204,10 @@ class PerSampleList(PerSample):
             batch.counts,
             f"the same for all samples ({length})",
         )
-        return self._numbers(batch).reshape(len(batch), length)
+        rows = self._numbers(batch).reshape(len(batch), length)
+        if self._row_rule:
+            require(self._row_rule.holds(rows), self.name, rows, self._row_rule.what)
+        return rows
 
 
 class PerSampleRagged(PerSampleList):
@@ -159,7 +223,7 @@ class PerSampleRagged(PerSampleList):
 def _tensor(value: Any) -> Array:
     try:
         array = np.array(value)
-    except ValueError:
+    except (ValueError, TypeError):
         raise values.Mismatch("numbers, in rows of one length") from None
     if array.dtype.kind not in "biuf":
         raise values.Mismatch("numbers")
@@ -176,6 +240,12 @@ class PerSampleTensor(PerSample):
     @staticmethod
     def _wrap(parse: values.Parser[Any]) -> values.Parser[Any]:
         return _tensor
+
+    def _parse_constant(self, value: Any) -> Any:
+        array = _tensor(value)
+        if self.dtype.kind == "i" and array.dtype.kind == "f" and not _is_whole(array).all():
+            raise values.WrongValue("whole numbers")
+        return super()._parse_constant(value)
 
     def of_constant(self, value: Any, samples: int) -> Any:
         return self.of_batch(Batch.of_dense(np.array([value]).repeat(samples, axis=0)))

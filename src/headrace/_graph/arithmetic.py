@@ -145,6 +145,9 @@ _RULES: dict[str, _Rule] = {
 }
 
 
+MATH_FUNCTIONS = ["pow", *filter(str.isalnum, _RULES)]
+
+
 @operator("_arithmetic")
 class Arithmetic(Pointwise):
     inputs = ()
@@ -156,6 +159,10 @@ class Arithmetic(Pointwise):
     def title(cls, constants: Mapping[str, Any]) -> str:
         operation = constants["operation"]
         return f"math.{operation}" if operation.isalnum() else f"`{operation.split()[-1]}`"
+
+    @classmethod
+    def input_name(cls, index: int) -> str:
+        return f"operand {index + 1}"
 
     def express(self, step: Step, *inputs: Expression) -> Expression:
         return _RULES[self.operation](*inputs)

@@ -24,7 +24,13 @@ class _Branching(Operator):
 
 def _numbers(condition: Batch) -> Array:
     if condition.ndim:
-        require(condition.counts == 1, "the condition's shape", condition.shapes, "() or (1,)")
+        require(
+            condition.counts == 1,
+            "the condition's shape",
+            condition.shapes,
+            "() or (1,)",
+            "Reduce it to one number for each sample, as with fn.reductions.max.",
+        )
     return condition.flat()
 
 
@@ -58,7 +64,10 @@ class Partition(_Branching):
         (condition,) = inputs
         numbers = _numbers(condition) != 0 if self.by_truth else _numbers(condition)
         if numbers.dtype.kind == "f":
-            raise ArgumentTypeError(f"A branch is chosen by a whole number, not a {numbers.dtype}.")
+            raise ArgumentTypeError(
+                f"A branch is chosen by a whole number, not a {numbers.dtype}.",
+                "Round it with fn.cast(..., dtype=types.INT32).",
+            )
         rows = np.empty((step.size, 2), np.int64)
         ends = _native.partition(numbers.astype(np.int64), step.slots, self.cases, rows)
         whole = Batch.of_dense(rows)
@@ -142,7 +151,10 @@ class Merge(_Branching):
                     "Make them agree with fn.cast or fn.reshape.",
                 )
         if len(layouts := {result.layout for _, result in taken} - {""}) > 1:
-            raise ArgumentError(f"The branches must give one layout, but give {sorted(layouts)}.")
+            raise ArgumentError(
+                f"The branches must give one layout, but give {sorted(layouts)}.",
+                "Transpose in all of them or in none, or name the axes with fn.reshape.",
+            )
         parts, origins = [], []
         for branch, result in taken:
             places = branch.flat()[1::2].copy()

@@ -1,18 +1,18 @@
 """`types.Constant`."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
-from headrace._graph.constants import ScalarConstant, constant_array, typed_array
+from headrace._graph.constants import ScalarConstant, constant_array, in_shape, typed_array
 from headrace._graph.intrinsics import Constant as ConstantOperator
 from headrace._graph.nodes import DataNode, blaming, call
-from headrace.errors import ArgumentError, _CallSite
+from headrace.errors import _CallSite, _hiding_frames
 
 
+@_hiding_frames
 def ConstantNode(
     device: str | None, value: Any, dtype: Any, shape: Any, layout: str | None, **kwargs: Any
 ) -> DataNode:
@@ -24,13 +24,12 @@ def ConstantNode(
             array = typed_array(value, parse_value("dtype", values.data_type(), dtype))
         if shape is not None:
             shape = parse_value("shape", values.list_of(values.bounded(0)), shape)
-            if array.size not in (1, math.prod(shape)):
-                raise ArgumentError(f"{array.size} numbers do not make the shape {tuple(shape)}.")
-            array = np.resize(array, shape)
+            array = in_shape(array, shape)
     arguments = {"value": array, "layout": layout, "device": device, **kwargs}
     return call(ConstantOperator, (), arguments)[0]
 
 
+@_hiding_frames
 def Constant(
     value: Any,
     dtype: Any = None,
@@ -45,5 +44,6 @@ def Constant(
     """
     is_number = isinstance(value, int | float | np.generic | ScalarConstant)
     if is_number and shape is layout is device is None and not kwargs:
-        return ScalarConstant(value, dtype)
+        with blaming("types.Constant", _CallSite.here()):
+            return ScalarConstant(value, dtype)
     return ConstantNode(device, value, dtype, shape, layout, **kwargs)

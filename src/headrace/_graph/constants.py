@@ -1,5 +1,7 @@
 """Numbers and arrays as operands."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +12,9 @@ from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
 from headrace._primitives.gather import host_array
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, ArgumentTypeError, _hiding_frames
+
+_MOST_ELEMENTS, _MOST_AXES = 2**30, 32
 
 
 def constant_array(value: Any) -> Array:
@@ -35,14 +39,37 @@ def typed_array(value: Any, dtype: DALIDataType) -> Array:
         limits = np.iinfo(numpy_type)
         for extreme in (array.min().item(), array.max().item()):
             if not limits.min - 1 < extreme < limits.max + 1:
-                raise ArgumentError(f"The constant {extreme} does not fit {numpy_type}.")
+                raise ArgumentError(
+                    f"The constant {extreme} does not fit {numpy_type}.", "Choose a wider `dtype`."
+                )
     return array.astype(numpy_type)
+
+
+def in_shape(elements: Array, shape: Sequence[int]) -> Array:
+    """One number fills any shape."""
+    if elements.size not in (1, count := math.prod(shape)):
+        raise ArgumentError(
+            f"{elements.size} numbers do not make the shape {tuple(shape)}.",
+            f"Give one number, or {count}.",
+        )
+    if math.prod(filter(None, shape)) > _MOST_ELEMENTS or len(shape) > _MOST_AXES:
+        raise ArgumentError(
+            f"A constant has at most 2^30 elements and {_MOST_AXES} axes, but the shape is "
+            f"{tuple(shape)}.",
+            "`shape` is that of one sample. In arithmetic, a single number serves for any shape.",
+        )
+    return (
+        np.full(shape, elements.item(), elements.dtype)
+        if elements.size == 1
+        else elements.reshape(shape)
+    )
 
 
 def _converter(dtype: DALIDataType) -> Any:
     return lambda self: replace(self, dtype=dtype)
 
 
+@_hiding_frames
 @dataclass(init=False, eq=False)
 class ScalarConstant:
     """A number with a type, for arithmetic. Elsewhere it counts as a plain number."""
@@ -54,7 +81,11 @@ class ScalarConstant:
         if dtype is None:
             dtype = data_type_of(constant_array(value).dtype)
         self.dtype = parse_value("dtype", values.data_type(), dtype)
-        held = typed_array(value, self.dtype).item()
+        if (array := typed_array(value, self.dtype)).size != 1:
+            raise ArgumentTypeError(
+                f"A ScalarConstant is one number, but got {array.size}.", "Use types.Constant."
+            )
+        held = array.item()
         # A float keeps its digits, in case it is widened again.
         self.value = host_array(value).item() + 0.0 if isinstance(held, float) else held
 

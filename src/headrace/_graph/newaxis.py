@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, _hiding_frames
 
 
 @dataclass(frozen=True)
@@ -11,9 +11,13 @@ class NewAxis:
 
     name: str | None = None
 
+    @_hiding_frames
     def __call__(self, name: str | None = None) -> "NewAxis":
         if name is not None and not (isinstance(name, str) and len(name) == 1):
-            raise ArgumentError(f"An axis's name must be one letter, but is {name!r}.")
+            raise ArgumentError(
+                f"An axis's name must be one letter, but is {name!r}.",
+                'Write it as in newaxis("C").',
+            )
         return NewAxis(name)
 
 

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from headrace.errors import _hiding_frames
+
 if TYPE_CHECKING:
     from headrace._graph.nodes import DataNode
 
 
 def _binary(sign: str, reflected: bool = False) -> Callable[[Any, Any], "DataNode"]:
     def method(self: Any, other: Any) -> Any:
-        if other is None or isinstance(other, str):  # so that `node == None` is plainly false
-            return NotImplemented
+        if sign in ("==", "!=") and (other is None or isinstance(other, str)):
+            return NotImplemented  # so that `node == None` is plainly false
         return self._calculate(sign, *((other, self) if reflected else (self, other)))
 
     return method
@@ -23,6 +25,7 @@ def _unary(sign: str) -> Callable[[Any], "DataNode"]:
     return method
 
 
+@_hiding_frames
 class NodeArithmetic:
     # Makes NumPy leave `array + node` to us.
     __array_ufunc__ = None

@@ -3,20 +3,31 @@
 import contextlib
 import contextvars
 import itertools
+import numbers
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 from headrace._enums import DALIDataType
 from headrace._graph import values
-from headrace._graph.arguments import PerSample, parse_value
+from headrace._graph.arguments import Argument, Hint, PerSample, parse_value
 from headrace._graph.arithmetic import Arithmetic
 from headrace._graph.branches import Take
 from headrace._graph.constants import constant_array
+from headrace._graph.contents import check_content
 from headrace._graph.intrinsics import Constant, GetProperty, Transfer
 from headrace._graph.node_arithmetic import NodeArithmetic
+from headrace._graph.node_mistakes import NodeMistakes, ShapeMethod
 from headrace._graph.operator import OPERATORS, Operator, Pointwise
-from headrace.errors import ArgumentError, ArgumentTypeError, Error, _CallSite, _suggest
+from headrace.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    Error,
+    _CallSite,
+    _hiding_frames,
+    _suggest,
+)
 
 # Collects the nodes that are made while a pipeline is current.
 recorded_nodes: contextvars.ContextVar[list["Node"] | None] = contextvars.ContextVar(
@@ -63,7 +74,8 @@ class Node:
         return self.definition(self.constants, list(self.variables), len(self.inputs))
 
 
-class DataNode(NodeArithmetic):
+@_hiding_frames
+class DataNode(NodeMistakes, NodeArithmetic):
     """An operator's output in a graph. It stands for the batches to come, and holds no data."""
 
     def __init__(self, node: Node, index: int) -> None:
@@ -102,8 +114,7 @@ class DataNode(NodeArithmetic):
         if branch is None:
             raise ArgumentError(
                 f"The result of {self._node.title} at {self._node.site} exists only for the "
-                "samples "
-                "of its branch, but is used outside it.",
+                "samples of its branch, but is used outside it.",
                 "Assign it to a variable in every branch, and use that after them.",
             )
         if branch not in self._taken:
@@ -121,12 +132,6 @@ class DataNode(NodeArithmetic):
         result: DataNode = subscript.apply(self, key)
         return result
 
-    def __iter__(self) -> NoReturn:
-        raise ArgumentTypeError(
-            "A DataNode is one output, so it cannot be unpacked or looped over.",
-            "Index it, as in `shape[0], shape[1]`.",
-        )
-
     def shape(self, *, dtype: DALIDataType | None = None, device: str = "cpu") -> "DataNode":
         """Each sample's shape, as int64 or as `dtype`."""
         return call(OPERATORS["shapes"], [self], {"dtype": dtype, "device": device})[0]
@@ -139,15 +144,11 @@ class DataNode(NodeArithmetic):
         """Where each sample came from, such as its file's name, as bytes."""
         return self.property("source_info", device=device)
 
-    def __bool__(self) -> bool:
-        raise ArgumentTypeError(
-            "A DataNode has no truth value: it stands for batches that do not exist yet.",
-            "To choose for each sample, use `if` under pipeline_def(enable_conditionals=True), or "
-            "pass it as an argument, as in fn.flip(x, horizontal=coin).",
-        )
-
     def __repr__(self) -> str:
         return f"DataNode(name={self.name!r}, device={self.device!r})"
+
+
+setattr(DataNode, "shape", ShapeMethod(DataNode.shape))  # noqa: B010  (it keeps its type)
 
 
 @contextlib.contextmanager
@@ -190,16 +191,29 @@ def as_data_node(value: Any, role: str) -> DataNode:
     if isinstance(value, list | tuple) and any(isinstance(item, DataNode) for item in value):
         raise ArgumentTypeError(
             f"{role} is a {type(value).__name__} of {len(value)} DataNodes, not one.",
-            "Unpack an operator that has several outputs: `files, labels = fn.readers.file(...)`.",
+            "Unpack an operator that has several outputs: `files, labels = fn.readers.file(...)`. "
+            "To join DataNodes, use fn.stack.",
         )
     try:
         array = constant_array(value)
     except ArgumentTypeError:
         raise ArgumentTypeError(
             f"{role} must be a DataNode or numbers, but is a {type(value).__name__}.",
-            "Arguments go by name, as in function=..." if callable(value) else None,
+            _instead_of(value),
         ) from None
     return call(Constant, (), {"value": array})[0]
+
+
+def _instead_of(value: Any) -> str:
+    if callable(value):
+        return "Call it, if it is an operator. Arguments go by name, as in function=..."
+    if isinstance(value, Mapping):
+        return "Pass one of its values."
+    if isinstance(value, numbers.Number):
+        return "A number must be real, and fit 64 bits."
+    if isinstance(value, str | os.PathLike):
+        return "Files come from a reader, as in fn.readers.file(files=[...])."
+    return "Pass an operator's output, or bring data in with fn.external_source."
 
 
 def call(
@@ -210,6 +224,7 @@ def call(
     with blaming(definition.title(keywords), site):
         given = {name: value for name, value in keywords.items() if value is not None}
         branch = None if definition.is_source else current_branch.get()
+        _refuse_named_inputs(definition, given)
         sources = [source._within(branch) for source in _parse_inputs(definition, inputs)]
         device = _choose_device(definition, given.pop("device", None), sources)
         name = parse_value("name", values.text, given.pop("name", "")) or None
@@ -218,6 +233,9 @@ def call(
         variables = {name: data._within(branch) for name, data in variables.items()}
         operator = definition(constants, list(variables), len(sources))
         operator.check()
+        operator.check_constants()
+        if sources:
+            _check_first_input(operator, sources[0])
         if not operator.output_count() and recorded_nodes.get() is None:
             raise ArgumentError(
                 "An operator without outputs would never run, since no pipeline is current.",
@@ -241,10 +259,28 @@ def call(
     return [DataNode(node, index) for index in range(node.output_count)]
 
 
+def _refuse_named_inputs(definition: type[Operator], given: Mapping[str, Any]) -> None:
+    for name in (*definition.inputs, *definition.optional_inputs):
+        if name in given and name not in definition.arguments():
+            raise ArgumentTypeError(
+                f"`{name}` is an input, so it cannot be given by name.",
+                "Pass it by position, before the arguments.",
+            )
+
+
+def _check_first_input(operator: Operator, source: DataNode) -> None:
+    while source._node.definition in (Transfer, Take):
+        source = source._node.inputs[0]
+    node = source._node
+    if (needed := operator.needs()) and (found := node.instantiate().gives(source._index)):
+        check_content(operator.input_name(0), needed, found, f"{node.title}, at {node.site}")
+
+
 def _parse_inputs(definition: type[Operator], inputs: Sequence[Any]) -> list[DataNode]:
     names = (*definition.inputs, *definition.optional_inputs)
     inputs = list(inputs)
-    while len(inputs) > len(definition.inputs) and inputs[-1] is None:
+    least = len(inputs) if definition is Arithmetic else len(definition.inputs)
+    while len(inputs) > least and inputs[-1] is None:
         inputs.pop()
     too_many = len(inputs) > len(names) and not definition.variadic_inputs
     if too_many or len(inputs) < len(definition.inputs):
@@ -252,7 +288,7 @@ def _parse_inputs(definition: type[Operator], inputs: Sequence[Any]) -> list[Dat
         takes = f"the inputs ({', '.join(names)})" if names else "no inputs"
         raise ArgumentTypeError(
             f"The operator takes {takes}, but got {len(inputs)}.",
-            "Arguments go by name." if too_many else None,
+            "Arguments go by name." if too_many else "Pass the inputs first, by position.",
         )
     return [as_data_node(value, f"`{definition.input_name(i)}`") for i, value in enumerate(inputs)]
 
@@ -263,7 +299,12 @@ def _choose_device(definition: type[Operator], device: Any, inputs: Sequence[Dat
         return "gpu" if follows_input else "cpu"
     if device == "gpu" and "mixed" in definition.devices:
         return "mixed"
-    return parse_value("device", values.one_of(*definition.devices), device)
+    advice = "Leave it out, and the operator runs where its inputs are."
+    if "gpu" not in definition.devices and "mixed" not in definition.devices:
+        advice = "The operator runs on the CPU only. Move its output with .gpu()."
+    elif str(device).startswith("cuda"):
+        advice = 'Write device="gpu". The pipeline\'s `device_id` chooses which.'
+    return parse_value("device", values.one_of(*definition.devices), device, advice)
 
 
 def _place(operator: Operator, device: str, index: int, source: DataNode) -> DataNode:
@@ -283,6 +324,19 @@ def _place(operator: Operator, device: str, index: int, source: DataNode) -> Dat
     return source
 
 
+def _listed(declared: Mapping[str, Argument[Any]]) -> str:
+    names = [name for name, argument in declared.items() if not isinstance(argument, Hint)]
+    return f"It takes {', '.join([*names, 'device'])}."
+
+
+def _advice(argument: Argument[Any], value: Any) -> str:
+    """In case the constant is refused."""
+    items = value[:8] if isinstance(value, list | tuple) else ()
+    if isinstance(argument, PerSample) and any(isinstance(item, DataNode) for item in items):
+        return "Join the DataNodes into one, with fn.stack."
+    return f"Change `{argument.name}`. {argument.doc}"
+
+
 def _parse_arguments(
     definition: type[Operator], given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, DataNode]]:
@@ -294,18 +348,21 @@ def _parse_arguments(
         if name not in declared:
             raise ArgumentTypeError(
                 f"The operator has no argument `{name}`.",
-                _suggest(name, [*declared, "device", "name"]),
+                _suggest(name, [*declared, "device", "name", "preserve"]) or _listed(declared),
             )
         if name != written and name in given:
-            raise ArgumentError(f"`{written}` is an old name for `{name}`. Give only one of them.")
+            raise ArgumentError(
+                f"`{written}` is an old name for `{name}`.", "Give only one of them."
+            )
         argument = declared[name]
         if value is DALIDataType.NO_TYPE:
             continue
         if not isinstance(value, DataNode):
-            constants[name] = parse_value(name, argument.parse, value)
+            constants[name] = parse_value(name, argument.parse, value, _advice(argument, value))
         elif not isinstance(argument, PerSample):
             raise ArgumentTypeError(
-                f"`{name}` is the same for all samples, so it cannot be a DataNode."
+                f"`{name}` is the same for all samples, so it cannot be a DataNode.",
+                "Pass a constant.",
             )
         elif value.device == "gpu":
             raise ArgumentError(
@@ -316,5 +373,7 @@ def _parse_arguments(
             variables[name] = value
     for name, argument in declared.items():
         if argument.required and name not in constants | variables:
-            raise ArgumentTypeError(f"The argument `{name}` is missing. {argument.doc}")
+            raise ArgumentTypeError(
+                f"The argument `{name}` is missing.", f"Pass it. {argument.doc}"
+            )
     return constants, variables

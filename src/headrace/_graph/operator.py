@@ -10,6 +10,7 @@ import numpy as np
 from headrace._batch import Array, Batch, Workspace
 from headrace._graph import values
 from headrace._graph.arguments import Argument, Hint, Maybe, PerSample
+from headrace._graph.contents import Content
 from headrace._primitives.expression import Expression
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import View
@@ -55,7 +56,7 @@ class Step:
         return self.slots + self.first_position
 
     def part(self, slots: Array) -> "Step":
-        return replace(self, size=len(slots), part_slots=slots)
+        return replace(self, size=len(slots), part_slots=np.ascontiguousarray(slots))
 
     def stand_in(self, slot: int) -> int:
         """The slot whose sample fills this one, when replacing within the batch."""
@@ -85,6 +86,9 @@ class Operator:
     by_frame: ClassVar[bool] = False
     # If so, any input or argument with frames makes its output a clip, not only the first input.
     makes_frames: ClassVar[bool] = False
+    # What the first input must hold, and what the first outputs do, if that is certain.
+    takes: ClassVar[Content | None] = None
+    output_contents: ClassVar[Sequence[Content]] = ()
 
     bytes_per_sample_hint = Hint()
     setup: Setup
@@ -124,14 +128,51 @@ class Operator:
     def refuse_together(self, *groups: Sequence[str]) -> None:
         used = [given[0] for group in groups if (given := self.given(*group))]
         if len(used) > 1:
-            raise ArgumentError(f"`{used[0]}` and `{used[1]}` cannot be given together.")
+            raise ArgumentError(
+                f"`{used[0]}` and `{used[1]}` cannot be given together.", "Leave one of them out."
+            )
 
     def require_together(self, first: str, second: str) -> None:
         if len(self.given(first, second)) == 1:
-            raise ArgumentError(f"`{first}` and `{second}` must be given together.")
+            raise ArgumentError(
+                f"`{first}` and `{second}` must be given together.",
+                f"Add `{second if self.given(first) else first}`.",
+            )
 
     def check(self) -> None:
         """Refuses, on the user's line, arguments that do not go together."""
+
+    def check_values(self) -> None:
+        """As `check`, with constants bound for one sample. It must not read the other arguments."""
+
+    def known(self, *names: str) -> list[str]:
+        """Those of the arguments that were given as constants."""
+        return [name for name in self.given(*names) if name not in self._variables]
+
+    def check_constants(self) -> None:
+        """Runs `check_values` and what is `constant_unless`, so that they fail early."""
+        ready = [name for name, needs in self._early_methods() if self._variables.isdisjoint(needs)]
+        try:
+            bound = self.bind({}, 1) if ready else self
+            for name in ready:
+                getattr(bound, name)()
+        except ArgumentError as error:
+            error.sample = None
+            raise
+
+    @classmethod
+    @functools.cache
+    def _early_methods(cls) -> list[tuple[str, Sequence[str]]]:
+        members = {name: value for base in cls.__mro__[::-1] for name, value in vars(base).items()}
+        methods = [(n, m.depends_on) for n, m in members.items() if hasattr(m, "depends_on")]
+        return methods + [("check_values", ())] * (cls.check_values is not Operator.check_values)
+
+    def needs(self) -> Content | None:
+        """What the first input must hold, for these arguments."""
+        return self.takes
+
+    def gives(self, output: int) -> Content | None:
+        return self.output_contents[output] if output < len(self.output_contents) else None
 
     def output_count(self) -> int:
         return 1
@@ -176,7 +217,10 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def constant_unless(*names: str) -> Callable[[_Method], _Method]:
-    """Keeps a method's result for later batches, unless one of these arguments is a DataNode."""
+    """Keeps a method's result for later batches, unless one of these arguments is a DataNode.
+
+    A method without parameters then also runs when the operator is called, before `prepare`.
+    """
 
     def decorate(method: _Method) -> _Method:
         @functools.wraps(method)
@@ -187,6 +231,8 @@ def constant_unless(*names: str) -> Callable[[_Method], _Method]:
                 self._constant_results[method, arguments] = method(self, *arguments)
             return self._constant_results[method, arguments]
 
+        if method.__code__.co_argcount == 1:
+            vars(remembering)["depends_on"] = names
         return cast(_Method, remembering)
 
     return decorate

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from headrace._enums import DATA_TYPES, NUMPY_TYPES, DALIDataType
+from headrace.errors import _nearest
 
 T = TypeVar("T")
 E = TypeVar("E", bound=enum.IntEnum)
@@ -17,6 +18,10 @@ Parser = Callable[[Any], T]
 
 class Mismatch(Exception):
     """The message says what was expected."""
+
+    def __init__(self, expected: str, advice: str | None = None) -> None:
+        super().__init__(expected)
+        self.advice = advice
 
 
 class WrongValue(Mismatch):
@@ -58,6 +63,19 @@ def real(value: Any) -> float:
     raise Mismatch("a number")
 
 
+def within(least: float, most: float = 1e38) -> Parser[float]:
+    def parse(value: Any) -> float:
+        if not least <= (number := real(value)) <= most:
+            raise WrongValue(f"from {least:g} to {most:g}")
+        return number
+
+    return parse
+
+
+finite = within(-1e38)
+share = within(0, 1)
+
+
 def boolean(value: Any) -> bool:
     value = _scalar(value)
     if isinstance(value, int) and value in (0, 1):
@@ -81,6 +99,19 @@ def label(value: Any) -> int | float:
     return real(value) if isinstance(_scalar(value), float) else int32(value)
 
 
+def function(value: Any) -> Callable[..., Any]:
+    if not callable(value):
+        raise Mismatch("callable")
+    return value  # type: ignore[no-any-return]
+
+
+def items(value: Any) -> list[Any]:
+    try:
+        return list(value)
+    except TypeError:
+        raise Mismatch("a list") from None
+
+
 def anything(value: Any) -> Any:
     return value
 
@@ -89,7 +120,10 @@ def one_of(*choices: str) -> Parser[str]:
     def parse(value: Any) -> str:
         if isinstance(value, str) and value in choices:
             return value
-        raise WrongValue(f"one of {', '.join(map(repr, choices))}")
+        nearest = _nearest(value, choices) if isinstance(value, str) else None
+        raise WrongValue(
+            f"one of {', '.join(map(repr, choices))}", nearest and f"Did you mean {nearest!r}?"
+        )
 
     return parse
 
@@ -100,7 +134,10 @@ def member_of(kind: type[E], allowed: Sequence[E] = ()) -> Parser[E]:
 
     def parse(value: Any) -> E:
         if not isinstance(value, kind) and type(value) is not int:
-            raise Mismatch(expected)
+            # A string, or a type of Python's or of a framework's.
+            written = str(getattr(value, "__name__", value)).rpartition(".")[2]
+            nearest = _nearest(written, [member.name for member in members.values()])
+            raise Mismatch(expected, nearest and f"Did you mean types.{nearest}?")
         if value not in members:
             raise WrongValue(expected)
         return members[value]
@@ -131,7 +168,7 @@ def list_of(parse_item: Parser[T]) -> Parser[list[T]]:
         try:
             return [parse_item(item) for item in (value if is_list else [value])]
         except Mismatch as mismatch:
-            raise type(mismatch)(f"{mismatch}, or a list of such") from None
+            raise type(mismatch)(f"{mismatch}, or a list of such", mismatch.advice) from None
 
     return parse
 

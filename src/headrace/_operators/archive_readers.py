@@ -13,6 +13,7 @@ from headrace._batch import Array, Batch, Workspace
 from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Required
+from headrace._graph.contents import Content
 from headrace._graph.operator import operator
 from headrace._operators.readers import Contents, Reader, spread
 from headrace._storage import access, features
@@ -107,6 +108,7 @@ class MxNet(_RecordReader):
     """
 
     container = RecordIo()
+    output_contents = Content.FILES, Content.LABELS
 
     def output_count(self) -> int:
         return 2
@@ -144,6 +146,10 @@ class TfRecordReader(_RecordReader):
 
     def output_count(self) -> int:
         return len(self.features)
+
+    def gives(self, output: int) -> Content | None:
+        is_bytes = list(self.features.values())[output].type == features.STRING
+        return Content.FILES if is_bytes else None
 
     def output_names(self) -> Sequence[str]:
         return list(self.features)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Hint, Maybe, Option, PerSample, require
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
 from headrace._primitives import signals
 from headrace._primitives.expression import Expression
@@ -20,18 +20,6 @@ _SAMPLE_TYPES = [
     DALIDataType[name] for name in ("INT8", "UINT8", "INT16", "UINT16", "INT32", "UINT32", "FLOAT")
 ]
 _BEFORE_FIRST = {"zero": None, "clamp": 0, "reflect": 1}
-
-
-def within(least: float, most: float = 1e38) -> values.Parser[float]:
-    def parse(value: Any) -> float:
-        if not least <= (number := values.real(value)) <= most:
-            raise values.WrongValue(f"from {least:g} to {most:g}")
-        return number
-
-    return parse
-
-
-finite = within(-1e38)
 
 
 def as_floats(workspace: Workspace, batch: Batch) -> Batch:
@@ -53,7 +41,9 @@ def require_mono(clips: Batch) -> None:
 
 class Resampling(Operator):
     quality = Option(
-        within(0, 100), 50.0, "The sinc filter has 3 lobes a side at 0, 16 at 50 and 64 at 100."
+        values.within(0, 100),
+        50.0,
+        "The sinc filter has 3 lobes a side at 0, 16 at 50 and 64 at 100.",
     )
 
 
@@ -71,10 +61,16 @@ class AudioResample(Resampling):
     Give `in_rate` and `out_rate`, or `scale`, or `out_length`.
     """
 
-    in_rate = PerSample(float, None, "The input's rate, in any unit.")
-    out_rate = PerSample(float, None, "The output's rate, in the same unit.")
-    scale = PerSample(float, None, "The output's rate over the input's.")
-    out_length = PerSample(int, None, "The output's length.")
+    takes = Content.SOUND
+
+    in_rate = PerSample(float, None, "The input's rate, in any unit.", must_be=rules.POSITIVE)
+    out_rate = PerSample(
+        float, None, "The output's rate, in the same unit.", must_be=rules.POSITIVE
+    )
+    scale = PerSample(float, None, "The output's rate over the input's.", must_be=rules.POSITIVE)
+    out_length = PerSample(
+        int, None, "The output's length.", must_be=rules.between(0, _LONGEST, "from 0 to 2^31 - 1")
+    )
     dtype = Maybe(
         values.data_type(*_SAMPLE_TYPES),
         "The output's type, if not the input's. One type's full scale becomes the other's.",
@@ -91,19 +87,19 @@ class AudioResample(Resampling):
     def _lengths_and_steps(self, lengths: Array) -> tuple[Array, Array]:
         if self.given("out_length"):
             wanted = self.out_length
-            require(
-                (wanted >= 0) & (wanted <= _LONGEST), "out_length", wanted, "from 0 to 2^31 - 1"
-            )
             require((lengths > 0) | (wanted == 0), "out_length", wanted, "0 for an empty clip")
             return wanted, lengths / np.maximum(wanted, 1)
-        for name in self.given("in_rate", "out_rate", "scale"):
-            rates = getattr(self, name)
-            require((rates > 0) & (rates < np.inf), name, rates, "positive and finite")
         old, new = (
             (np.ones(1), self.scale) if self.given("scale") else (self.in_rate, self.out_rate)
         )
         wanted = signals.resampled_lengths(lengths, old, new)
-        require(wanted <= _LONGEST, "the output's length", wanted, "below 2^31")
+        require(
+            wanted <= _LONGEST,
+            "the output's length",
+            wanted,
+            "below 2^31",
+            "Lower the ratio of the rates.",
+        )
         return wanted.astype(np.int64), old.astype(np.float64) / new
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
@@ -111,7 +107,8 @@ class AudioResample(Resampling):
         if clips.ndim not in (1, 2):
             raise ArgumentError(
                 "A clip must have the shape (length,) or (length, channels), but is "
-                f"{clips.ndim}-D."
+                f"{clips.ndim}-D.",
+                "Decode it with fn.decoders.audio, or reshape it.",
             )
         lengths, steps = self._lengths_and_steps(clips.shapes[:, 0])
         dtype = clips.dtype if self.dtype is None else self.dtype
@@ -135,9 +132,13 @@ class NonsilentRegion(Operator):
     The region covers every window whose mean square reaches `cutoff_db`. If none does, both are 0.
     """
 
-    cutoff_db = Option(within(-3000, 3000), -60.0, "The least power of sound, over the reference.")
+    takes = Content.SOUND
+
+    cutoff_db = Option(
+        values.within(-3000, 3000), -60.0, "The least power of sound, over the reference."
+    )
     reference_power = Option(
-        within(0), 0.0, "The power of 0 dB. Without it, that of the clip's loudest window."
+        values.within(0), 0.0, "The power of 0 dB. Without it, that of the clip's loudest window."
     )
     window_length = Option(values.bounded(1), 2048, "The number of values in a window.")
     reset_interval = Hint()
@@ -158,6 +159,8 @@ class NonsilentRegion(Operator):
 @operator("preemphasis_filter")
 class PreemphasisFilter(Operator):
     """Computes ``x[t] - preemph_coeff * x[t - 1]``, over all values in the order of storage."""
+
+    takes = Content.SOUND
 
     preemph_coeff = PerSample(float, 0.97, "The weight of the value before.")
     border = Option(

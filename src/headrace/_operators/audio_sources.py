@@ -9,10 +9,11 @@ from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 from headrace._codecs.audio import sound_file_class
 from headrace._enums import DALIDataType
-from headrace._graph import values
-from headrace._graph.arguments import Option, PerSample, Required, require
+from headrace._graph import rules, values
+from headrace._graph.arguments import Option, PerSample, Required
+from headrace._graph.contents import Content
 from headrace._graph.operator import Setup, Step, operator
-from headrace._operators.audio import Resampling, finite
+from headrace._operators.audio import Resampling
 from headrace._operators.readers import Contents, Reader
 from headrace._primitives.decode_audio import EncodedAudio
 from headrace._storage import access
@@ -51,19 +52,20 @@ class AudioDecoding(Resampling):
 class Audio(AudioDecoding):
     """Decodes WAV, FLAC, Ogg, MP3 and SPHERE files. It gives the clips and their rates in Hz."""
 
+    takes, output_contents = Content.FILES, (Content.SOUND,)
     devices = ("cpu",)
 
     downmix = Option(values.boolean, False, _DOWNMIX)
-    sample_rate = PerSample(float, 0.0, "The rate to resample to. 0 keeps the file's own.")
+    sample_rate = PerSample(
+        float, 0.0, "The rate to resample to. 0 keeps the file's own.", must_be=rules.finite_from(0)
+    )
 
     def output_count(self) -> int:
         return 2
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        rates = self.sample_rate
-        require((rates >= 0) & (rates < np.inf), "sample_rate", rates, "finite and at least 0")
         return self.decoded(
-            EncodedAudio(workspace, inputs[0], self.max_values), self.downmix, rates
+            EncodedAudio(workspace, inputs[0], self.max_values), self.downmix, self.sample_rate
         )
 
 
@@ -76,11 +78,17 @@ class NemoAsr(AudioDecoding, Reader):
     `offset` and `duration` in seconds.
     """
 
+    output_contents = (Content.SOUND,)
+
     manifest_filepaths = Required(values.list_of(values.path), "The manifests.")
     downmix = Option(values.boolean, True, _DOWNMIX)
-    sample_rate = Option(finite, -1.0, "If positive, the rate to resample to.")
-    min_duration = Option(finite, 0.0, "Leaves out the lines with a shorter `duration`, or none.")
-    max_duration = Option(finite, 0.0, "If positive, leaves out the lines with a longer one.")
+    sample_rate = Option(values.finite, -1.0, "If positive, the rate to resample to.")
+    min_duration = Option(
+        values.finite, 0.0, "Leaves out the lines with a shorter `duration`, or none."
+    )
+    max_duration = Option(
+        values.finite, 0.0, "If positive, leaves out the lines with a longer one."
+    )
     read_sample_rate = Option(values.boolean, True, "Gives each clip's rate in Hz.")
     read_text = Option(values.boolean, True, "Gives each clip's text, as UTF-8 bytes.")
     read_idxs = Option(values.boolean, False, "Gives each clip's index among those that are kept.")

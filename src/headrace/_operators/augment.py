@@ -9,14 +9,21 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType, DALIInterpType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Maybe, Option, PerSample, PerSampleList, Required, require
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Seeded, Setup, Step, operator
 from headrace._operators.layouts import refuse_encoded
 from headrace.errors import ArgumentError, ArgumentTypeError
 
 RECIPE_LENGTH = 10
 FILTERS = (DALIInterpType.INTERP_NN, DALIInterpType.INTERP_LINEAR)
+
+
+_HEIGHT_AND_WIDTH = rules.Rule(
+    "a list that starts with a height and a width",
+    lambda rows: np.full(len(rows), rows.shape[1] > 1),
+)
 
 
 class Change(enum.IntEnum):
@@ -100,11 +107,17 @@ class PickByMagnitude(_Automatic):
 class Augment(_Automatic):
     """Changes each image by a recipe of its own, in one native call."""
 
+    takes = Content.IMAGES
     inputs = ("data", "recipe")
     by_frame = True
 
     recipes = Required(_table(np.float32), "A row for each: a Change, and its numbers.")
-    shape = PerSampleList(float, [0, 0], "Starts with the height and width that shares are of.")
+    shape = PerSampleList(
+        float,
+        [0, 0],
+        "Starts with the height and width that shares are of.",
+        row_must_be=_HEIGHT_AND_WIDTH,
+    )
     fill_value = Maybe(values.bounded(0, 255), "What warps bring in. Without it, the edge.")
     interp_type = Option(values.member_of(DALIInterpType, FILTERS), FILTERS[1], "For warps.")
 
@@ -122,8 +135,6 @@ class Augment(_Automatic):
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         images, chosen = inputs
         self._expect_images(images)
-        if self.shape.shape[1] < 2:
-            raise ArgumentError("`shape` must start with a height and a width.")
         target = workspace.allocate(images.shapes, images.dtype, images.layout, images.origins)
         _native.augment(
             workspace.lane,

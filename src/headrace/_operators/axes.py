@@ -8,19 +8,29 @@ from headrace._batch import Array, Batch
 from headrace._graph.arguments import PerSampleList, require
 from headrace.errors import ArgumentError
 
+_OF_A_SAMPLE = "Axes are those of a sample: the batch is not one."
+
 
 def axis_index(name: str, axis: int, ndim: int) -> int:
     """`axis` may count from the back."""
     if not -ndim <= axis < ndim:
         allowed = f"it must be from {-ndim} to {ndim - 1}" if ndim else "a scalar has no axes"
-        raise ArgumentError(f"`{name}` has the axis {axis}, but {allowed}.")
+        raise ArgumentError(
+            f"`{name}` has the axis {axis}, but {allowed}.",
+            (_OF_A_SAMPLE + " If the input is an encoded file, decode it first." * (ndim == 1)),
+        )
     return axis % ndim
+
+
+def refuse_repeats(name: str, axes: Sequence[int] | str) -> None:
+    if len(set(axes)) < len(axes):
+        raise ArgumentError(f"`{name}` has an axis twice: {axes!r}.", "Name each axis once.")
 
 
 def axis_indices(name: str, axes: Sequence[int], ndim: int) -> list[int]:
     indices = [axis_index(name, axis, ndim) for axis in axes]
     if len(set(indices)) < len(indices):
-        raise ArgumentError(f"`{name}` has an axis twice: {list(axes)}.")
+        raise ArgumentError(f"`{name}` has an axis twice: {list(axes)}.", "Name each axis once.")
     return indices
 
 
@@ -32,8 +42,7 @@ def named_axes(name: str, letters: str, layout: str) -> list[int]:
                 f"`{name}` has the axis {letter!r}, but {has}.",
                 "Give the axes by number, or name them with fn.reshape(x, layout=...).",
             )
-    if len(set(letters)) < len(letters):
-        raise ArgumentError(f"`{name}` has an axis twice: {letters!r}.")
+    refuse_repeats(name, letters)
     return [layout.index(letter) for letter in letters]
 
 
@@ -42,7 +51,7 @@ def per_sample_axes(axes: Array, ndim: int) -> Array:
     valid = (axes >= -ndim) & (axes < ndim)
     indices: Array = axes % max(ndim, 1)
     valid[:, 1:] &= np.diff(np.sort(indices), axis=1) != 0
-    require(valid, "axes", axes, f"distinct axes from {-ndim} to {ndim - 1}")
+    require(valid, "axes", axes, f"distinct axes from {-ndim} to {ndim - 1}", _OF_A_SAMPLE)
     return indices
 
 
@@ -61,16 +70,19 @@ def input_rows(name: str, kind: type[int] | type[float], batch: Batch) -> Array:
     return argument.of_batch(batch)
 
 
-def for_each_axis(name: str, numbers: Array, axes: int | str) -> Array:
-    """Checks that the rows broadcast to one number for each axis. `axes` is a count, or letters."""
-    if numbers.shape[1] not in (1, len(axes) if isinstance(axes, str) else axes):
-        each = (
-            f"({', '.join(axes)})" if isinstance(axes, str) else f"one for each of the {axes} axes"
-        )
-        raise ArgumentError(
-            f"`{name}` must be one number or {each}, but has length {numbers.shape[1]}."
-        )
-    return numbers
+def for_each_axis(name: str, rows: Array, axes: int | str, *, may_repeat: bool = True) -> Array:
+    """Rows with a number for each axis. `axes` is a count, or letters."""
+    count, length = len(axes) if isinstance(axes, str) else axes, rows.shape[1]
+    if length == count:
+        return rows
+    if length == 1 and may_repeat:
+        return rows.repeat(count, axis=1)
+    each = f"({', '.join(axes)})" if isinstance(axes, str) else f"one for each of the {axes} axes"
+    rule = f"must be one number or {each}" if may_repeat else f"must be {count} numbers, {each}"
+    raise ArgumentError(
+        f"`{name}` {rule}, but has length {length}.",
+        "Count only the axes that the operator works on, and never the batch.",
+    )
 
 
 def without_axes(layout: str, axes: Sequence[int]) -> str:

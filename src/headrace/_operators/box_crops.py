@@ -7,23 +7,19 @@ import numpy as np
 
 from headrace import _native
 from headrace._batch import Array, Batch, Workspace
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Maybe, Option, PerSampleList, require
-from headrace._graph.operator import Seeded, Setup, Step, operator
-from headrace._operators.box_lists import (
-    ComputedOnHost,
-    LabelledBoxes,
-    in_axis_order,
-    one_for_each_axis,
-)
-from headrace._operators.boxes import share
+from headrace._graph.contents import Content
+from headrace._graph.operator import Seeded, Setup, Step, constant_unless, operator
+from headrace._operators.axes import for_each_axis
+from headrace._operators.box_lists import ComputedOnHost, LabelledBoxes, in_axis_order
 from headrace._operators.grids import on_host
 from headrace._operators.layouts import expect_images
 from headrace._operators.windows import round_half_away
 from headrace._primitives.view import View
 from headrace.errors import ArgumentError, _warn
 
-_FARTHEST = 2**48
+_NEAR = rules.between(-(2**48), 2**48, "within 2^48 of 0")
 
 
 def _ranges(*lengths: int, may_be_zero: bool) -> values.Parser[list[float]]:
@@ -85,10 +81,11 @@ class RandomBBoxCrop(BoxCropper, ComputedOnHost):
     pixels if `crop_shape` is given, and otherwise in shares of the image.
     """
 
+    takes = Content.BOXES
     inputs = ("boxes",)
     optional_inputs = ("labels",)
 
-    thresholds = Option(values.list_of(share), [0.0], "The overlaps to draw from.")
+    thresholds = Option(values.list_of(values.share), [0.0], "The overlaps to draw from.")
     threshold_type = Option(
         values.one_of("iou", "overlap"),
         "iou",
@@ -112,8 +109,15 @@ class RandomBBoxCrop(BoxCropper, ComputedOnHost):
         [1.0, 1.0],
         "The range of x/y, and maybe of x/z and y/z. It is in pixels if `input_shape` is given.",
     )
-    crop_shape = PerSampleList(int, None, "The window's size in pixels. It needs `input_shape`.")
-    input_shape = PerSampleList(int, None, "The image's size in pixels.")
+    crop_shape = PerSampleList(
+        int,
+        None,
+        "The window's size in pixels. It needs `input_shape`.",
+        must_be=rules.between(1, 2**24, "from 1 to 2^24"),
+    )
+    input_shape = PerSampleList(
+        int, None, "The image's size in pixels.", must_be=rules.between(1, 2**24, "from 1 to 2^24")
+    )
     shape_layout = Maybe(values.text, 'The axes of those two. Without it, "WH" or "WHD".')
     bbox_layout = Maybe(
         _box_layout,
@@ -122,7 +126,7 @@ class RandomBBoxCrop(BoxCropper, ComputedOnHost):
     )
     ltrb = Option(values.boolean, True, 'The old way to choose "xyXY" or, if false, "xyWH".')
     bbox_prune_threshold = Maybe(
-        share, "A box stays if this share of it is inside. Without it, if its centre is."
+        values.share, "A box stays if this share of it is inside. Without it, if its centre is."
     )
     total_num_attempts = Option(
         values.int32, -1, "After so many attempts the best window is taken. Negative for no limit."
@@ -138,7 +142,11 @@ class RandomBBoxCrop(BoxCropper, ComputedOnHost):
         if self.given("crop_shape"):
             self.require_together("crop_shape", "input_shape")
         if not self.thresholds or not self.total_num_attempts:
-            raise ArgumentError("`thresholds` cannot be empty, nor `total_num_attempts` 0.")
+            raise ArgumentError(
+                "`thresholds` cannot be empty, nor `total_num_attempts` 0.",
+                "Leave them out for the defaults: any window will do, and the attempts have no "
+                "limit.",
+            )
 
     def output_count(self) -> int:
         return 2 + self.input_count + self.output_bbox_indices
@@ -158,6 +166,11 @@ class RandomBBoxCrop(BoxCropper, ComputedOnHost):
             needs_a_box=False,
         )
 
+    def check_values(self) -> None:
+        axes = "WHD"[: len(self.bbox_layout or "") // 2]
+        for name in self.known("input_shape", "crop_shape") if axes else ():
+            self._pixels(name, axes)
+
     def _layout(self, boxes: Batch) -> str:
         if self.bbox_layout:
             return self.bbox_layout
@@ -168,9 +181,7 @@ class RandomBBoxCrop(BoxCropper, ComputedOnHost):
     def _pixels(self, name: str, axes: str) -> Array | None:
         if not self.given(name):
             return None
-        shapes = getattr(self, name)
-        require((shapes > 0) & (shapes <= 2**24), name, shapes, "from 1 to 2^24")
-        return in_axis_order(name, shapes, self.shape_layout or axes, axes)
+        return in_axis_order(name, getattr(self, name), self.shape_layout or axes, axes)
 
     def compute(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         lists = LabelledBoxes(inputs[0], inputs[1] if inputs[1:] else None, self._layout(inputs[0]))
@@ -196,6 +207,7 @@ class SSDRandomCrop(BoxCropper):
     with more choices, and lets the decoder skip what is cropped away.
     """
 
+    takes = Content.IMAGES
     inputs = ("images", "boxes", "labels")
 
     def output_count(self) -> int:
@@ -243,32 +255,52 @@ class ROIRandomCrop(Seeded):
     inputs = ()
     optional_inputs = ("input",)
 
-    crop_shape = PerSampleList(int, None, "The window's size.", required=True)
-    roi_start = PerSampleList(int, None, "Where the region starts.", required=True)
-    roi_end = PerSampleList(int, None, "Where it ends.")
-    roi_shape = PerSampleList(int, None, "Its size, in place of `roi_end`.")
-    in_shape = PerSampleList(int, None, "The shape to stay inside, in place of an input.")
+    crop_shape = PerSampleList(
+        int,
+        None,
+        "The window's size.",
+        required=True,
+        must_be=rules.between(0, 2**48, "at least 0, and at most 2^48"),
+    )
+    roi_start = PerSampleList(int, None, "Where the region starts.", required=True, must_be=_NEAR)
+    roi_end = PerSampleList(int, None, "Where it ends.", must_be=_NEAR)
+    roi_shape = PerSampleList(
+        int,
+        None,
+        "Its size, in place of `roi_end`.",
+        must_be=rules.between(0, 2**48, "at least 0, and at most 2^48"),
+    )
+    in_shape = PerSampleList(
+        int, None, "The shape to stay inside, in place of an input.", must_be=_NEAR
+    )
 
     def check(self) -> None:
         if len(self.given("roi_end", "roi_shape")) != 1:
-            raise ArgumentError("Give either `roi_end` or `roi_shape`.")
+            raise ArgumentError(
+                "Give either `roi_end` or `roi_shape`.",
+                "The region is `roi_start` and just one of them.",
+            )
         if self.input_count and self.given("in_shape"):
-            raise ArgumentError("The bounds come from either `in_shape` or the input, not both.")
+            raise ArgumentError(
+                "The bounds come from either `in_shape` or the input, not both.", "Leave one out."
+            )
+
+    @constant_unless("crop_shape", "roi_start", "roi_end", "roi_shape", "in_shape")
+    def _end(self) -> Array:
+        for name in self.given("roi_start", "roi_end", "roi_shape", "in_shape"):
+            for_each_axis(name, getattr(self, name), self.crop_shape.shape[1], may_repeat=False)
+        end = self.roi_end if self.given("roi_end") else self.roi_start + self.roi_shape
+        require(end >= self.roi_start, "roi_end", end, "at least `roi_start`")
+        return end
 
     def needs_on_own_device(self, index: int) -> bool:
         return False
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        window, start = self.crop_shape, self.roi_start
-        for name in self.given("crop_shape", "roi_start", "roi_end", "roi_shape", "in_shape"):
-            rows = one_for_each_axis(name, getattr(self, name), window.shape[1])
-            require((rows >= -_FARTHEST) & (rows <= _FARTHEST), name, rows, "within 2^48 of 0")
-        end = self.roi_end if self.given("roi_end") else start + self.roi_shape
-        require(window >= 0, "crop_shape", window, "at least 0")
-        require(end >= start, "roi_end - roi_start", end - start, "at least 0")
+        window, start, end = self.crop_shape, self.roi_start, self._end()
         if inputs or self.given("in_shape"):
             bounds = inputs[0].shapes if inputs else self.in_shape
-            one_for_each_axis("input.shape", bounds, window.shape[1])
+            for_each_axis("input.shape", bounds, window.shape[1], may_repeat=False)
             if (wrong := ((start < 0) | (end > bounds) | (window > bounds)).any(axis=1)).any():
                 i = int(wrong.argmax())
                 raise ArgumentError(

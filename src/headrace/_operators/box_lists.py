@@ -10,6 +10,7 @@ from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._graph.operator import Operator, Step
+from headrace._operators.axes import for_each_axis
 from headrace._operators.grids import on_host
 from headrace.errors import ArgumentError, ArgumentTypeError
 
@@ -42,7 +43,9 @@ def expect_boxes(boxes: Batch, labels: Batch | None = None, length: int = 4) -> 
     if (i := _native.first_misshapen_boxes(boxes.shapes, length, None)) is not None:
         shape = tuple(boxes.shapes[i].tolist())
         raise ArgumentError(
-            f"`boxes` must have the shape (n, {length}), but has {shape}.", sample=i
+            f"`boxes` must have the shape (n, {length}), but has {shape}.",
+            "Give a row for each box, as fn.readers.coco does.",
+            sample=i,
         )
     if (
         labels
@@ -50,6 +53,7 @@ def expect_boxes(boxes: Batch, labels: Batch | None = None, length: int = 4) -> 
     ):
         raise ArgumentError(
             f"There are {labels.counts[i]} `labels` for {boxes.counts[i] // length} boxes.",
+            "Give one label for each box. An operator that drops boxes must get the labels too.",
             sample=i,
         )
 
@@ -90,18 +94,12 @@ class LabelledBoxes:
         return results
 
 
-def one_for_each_axis(name: str, rows: Array, axes: int) -> Array:
-    if rows.shape[1] != axes:
-        raise ArgumentError(
-            f"`{name}` needs one number for each of the {axes} axes, but has {rows.shape[1]}.",
-            sample=0,
-        )
-    return rows
-
-
 def in_axis_order(name: str, shapes: Array, layout: str, wanted: str) -> Array:
     """The `wanted` columns of shapes that are given in `layout`."""
     if not set(wanted) <= set(layout) or len(set(layout)) < len(layout):
-        raise ArgumentError(f"`shape_layout` must have each of {wanted} once, but is {layout!r}.")
-    rows = one_for_each_axis(name, shapes, len(layout))
+        raise ArgumentError(
+            f"`shape_layout` must have each of {wanted} once, but is {layout!r}.",
+            'Name the axes of the shape, as in shape_layout="HWC".',
+        )
+    rows = for_each_axis(name, shapes, layout, may_repeat=False)
     return np.ascontiguousarray(rows[:, [layout.index(axis) for axis in wanted]])

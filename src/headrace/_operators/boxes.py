@@ -8,16 +8,16 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Array, Batch, Workspace, dense_shapes
 from headrace._enums import DALIDataType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Option, PerSample, PerSampleList, Required, require
-from headrace._graph.operator import Operator, Setup, Step, operator
+from headrace._graph.contents import Content
+from headrace._graph.operator import Operator, Setup, Step, constant_unless, operator
 from headrace._operators.box_lists import (
     ComputedOnHost,
     LabelledBoxes,
     expect_boxes,
     expect_type,
     in_axis_order,
-    one_for_each_axis,
 )
 from headrace._operators.grids import on_host
 from headrace.errors import ArgumentError
@@ -25,13 +25,8 @@ from headrace.errors import ArgumentError
 _GROWTH = {"expand": 1.0, "halfway": 0.5, "fixed": 0.0}
 
 
-def share(value: Any) -> float:
-    if not 0 <= (number := values.real(value)) <= 1:
-        raise values.WrongValue("from 0 to 1")
-    return number
-
-
 class BoxMove(ComputedOnHost):
+    takes = Content.BOXES
     inputs = ("boxes",)
 
     ltrb = Option(
@@ -66,17 +61,24 @@ class BbFlip(BoxMove):
 class BBoxPaste(BoxMove):
     """Moves boxes, as shares of the image, to where fn.paste puts the image on a larger canvas."""
 
-    ratio = PerSample(float, None, "The canvas's size over the image's.", required=True)
-    paste_x = PerSample(float, 0.5, "Where the image lies, from 0 (left) to 1 (right).")
-    paste_y = PerSample(float, 0.5, "Where the image lies, from 0 (top) to 1 (bottom).")
+    ratio = PerSample(
+        float,
+        None,
+        "The canvas's size over the image's.",
+        required=True,
+        must_be=rules.finite_from(1),
+    )
+    paste_x = PerSample(
+        float, 0.5, "Where the image lies, from 0 (left) to 1 (right).", must_be=rules.SHARE
+    )
+    paste_y = PerSample(
+        float, 0.5, "Where the image lies, from 0 (top) to 1 (bottom).", must_be=rules.SHARE
+    )
 
     def move(self, source: int, target: int, shapes: Array) -> None:
-        ratio = self.ratio
-        require((ratio >= 1) & np.isfinite(ratio), "ratio", ratio, "finite and at least 1")
-        for name in self.given("paste_x", "paste_y"):
-            position = getattr(self, name)
-            require((position >= 0) & (position <= 1), name, position, "from 0 to 1")
-        _native.paste_boxes(source, target, shapes, self.ltrb, ratio, self.paste_x, self.paste_y)
+        _native.paste_boxes(
+            source, target, shapes, self.ltrb, self.ratio, self.paste_x, self.paste_y
+        )
 
 
 @operator("bbox_rotate")
@@ -86,10 +88,13 @@ class BBoxRotate(ComputedOnHost):
     Gives the boxes, and their labels if it was given any.
     """
 
+    takes = Content.BOXES
     inputs = ("bboxes",)
     optional_inputs = ("labels",)
 
-    angle = PerSample(float, None, "The angle, counterclockwise in degrees.", required=True)
+    angle = PerSample(
+        float, None, "The angle, counterclockwise in degrees.", required=True, must_be=rules.FINITE
+    )
     input_shape = PerSampleList(int, None, "The image's shape before it turns.", required=True)
     shape_layout = Option(values.text, "HW", "The axes of `input_shape`. Further ones are ignored.")
     bbox_layout = Option(
@@ -97,24 +102,41 @@ class BBoxRotate(ComputedOnHost):
     )
     bbox_normalized = Option(values.boolean, True, "Whether boxes are shares of the image.")
     keep_size = Option(values.boolean, False, "Whether the canvas has the image's size.")
-    size = PerSampleList(float, None, "The canvas's (H, W). Without it, the image just fits.")
+    size = PerSampleList(
+        float,
+        None,
+        "The canvas's (H, W). Without it, the image just fits.",
+        must_be=rules.finite_from(1),
+        row_must_be=rules.of_length("(H, W)", 0, 2),
+    )
     mode = Option(
         values.one_of(*_GROWTH),
         "expand",
         'A box encloses its turned self ("expand"), keeps its size ("fixed"), or lies "halfway".',
     )
-    remove_threshold = Option(share, 0.1, "A box stays if this share of it is on the canvas.")
+    remove_threshold = Option(
+        values.share, 0.1, "A box stays if this share of it is on the canvas."
+    )
+
+    def check(self) -> None:
+        if self.keep_size and self.given("size") and (self.size is None or len(self.size)):
+            raise ArgumentError("`size` cannot go with keep_size=True.", "Leave one of them out.")
 
     def output_count(self) -> int:
         return self.input_count
 
+    @constant_unless("input_shape")
+    def _image(self) -> Array:
+        named = self.input_shape[:, : len(self.shape_layout)]
+        image = in_axis_order("input_shape", named, self.shape_layout, "WH")
+        require(
+            (image > 0) & (image < 2**31), "input_shape", self.input_shape, "from 1 to 2^31 - 1"
+        )
+        return image
+
     def _canvas(self, image: Array) -> Array:
         if self.given("size") and self.size.size:
-            if self.keep_size:
-                raise ArgumentError("`size` cannot go with keep_size=True.")
-            size = one_for_each_axis("size", self.size, 2)
-            require((size >= 1) & np.isfinite(size), "size", size, "finite and at least 1")
-            return np.trunc(size[:, ::-1])
+            return np.trunc(self.size[:, ::-1])
         if self.keep_size:
             return image
         source = np.ascontiguousarray(image[:, ::-1])
@@ -124,11 +146,7 @@ class BBoxRotate(ComputedOnHost):
 
     def compute(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         lists = LabelledBoxes(inputs[0], inputs[1] if inputs[1:] else None, self.bbox_layout)
-        shapes = self.input_shape
-        named = shapes[:, : len(self.shape_layout)]
-        image = in_axis_order("input_shape", named, self.shape_layout, "WH")
-        require((image > 0) & (image < 2**31), "input_shape", shapes, "from 1 to 2^31 - 1")
-        require(np.isfinite(self.angle), "angle", self.angle, "finite")
+        image = self._image()
         turns = np.column_stack([self.angle, image, self._canvas(image)]).astype(np.float64, "C")
         kept = _native.rotate_boxes(
             *lists.native(), turns, self.bbox_normalized, _GROWTH[self.mode], self.remove_threshold
@@ -144,7 +162,7 @@ def _anchors(value: Any) -> list[float]:
 
 
 def _four_numbers(value: Any) -> list[float]:
-    if len(numbers := values.list_of(values.real)(value)) != 4:
+    if len(numbers := values.list_of(values.finite)(value)) != 4:
         raise values.WrongValue("four numbers, for x, y, w and h")
     return numbers
 
@@ -158,22 +176,25 @@ class BoxEncoder(Operator):
     overlap is above `criteria`; if not, it keeps its own numbers and has the label 0.
     """
 
+    takes = Content.BOXES
     inputs = ("boxes", "labels")
 
     anchors = Required(_anchors, "Each anchor's left, top, right and bottom, in one list.")
-    criteria = Option(share, 0.5, "The intersection over union that a match must exceed.")
+    criteria = Option(values.share, 0.5, "The intersection over union that a match must exceed.")
     offset = Option(
         values.boolean,
         False,
         "Whether to give each box relative to its anchor, and zeros where there is no match.",
     )
-    scale = Option(values.real, 1.0, "Scales boxes and anchors before offsets are taken.")
+    scale = Option(values.finite, 1.0, "Scales boxes and anchors before offsets are taken.")
     means = Option(_four_numbers, [0.0] * 4, "What is subtracted from the offsets.")
     stds = Option(_four_numbers, [1.0] * 4, "What they are then divided by.")
 
     def check(self) -> None:
         if 0 in self.stds or not self.scale:
-            raise ArgumentError("Neither `stds` nor `scale` can be 0.")
+            raise ArgumentError(
+                "Neither `stds` nor `scale` can be 0.", "Use 1 to leave the numbers as they are."
+            )
 
     def output_count(self) -> int:
         return 2

@@ -11,6 +11,7 @@ from headrace._batch import Array, Batch, Origins, Workspace
 from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Maybe, Option
+from headrace._graph.contents import Content
 from headrace._graph.operator import operator
 from headrace._operators.readers import Contents, Reader
 from headrace._storage.coco import preprocessed
@@ -29,6 +30,8 @@ class Coco(Reader):
     The outputs are the files' bytes, the boxes and the labels; then the polygons and the vertices,
     or the pixelwise masks; then the image ids.
     """
+
+    output_contents = Content.FILES, Content.BOXES, Content.LABELS
 
     renamed_arguments: ClassVar = {
         "dump_meta_files": "save_preprocessed_annotations",

@@ -5,8 +5,9 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Array
 from headrace._enums import NUMPY_TYPES, DALIDataType, DALIImageType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Hint, Maybe, Option, PerSample, Required
+from headrace._graph.contents import Content
 from headrace._graph.operator import Pointwise, Step, operator
 from headrace._operators.layouts import refuse_encoded
 from headrace._primitives.expression import Expression
@@ -27,7 +28,7 @@ _TWIST_PARTS = np.array(
 
 
 def _factor(doc: str, default: float = 1.0) -> PerSample:
-    return PerSample(float, default, doc, per_frame=True)
+    return PerSample(float, default, doc, per_frame=True, must_be=rules.FINITE)
 
 
 def _full_range(dtype: DALIDataType) -> float:
@@ -47,12 +48,16 @@ def expect_channels(images: Expression, count: int) -> None:
         sample = int((images.shapes[:, -1] != count).argmax())
         raise ArgumentError(
             f"The operator needs {count} channels, but the sample has {images.shapes[sample, -1]}.",
-            "Decode with output_type=types.RGB." if count == 3 else None,
+            "Decode with output_type=types.RGB."
+            if count == 3
+            else "Pass the input's own `image_type`.",
             sample=sample,
         )
 
 
 class _Adjustment(Pointwise):
+    takes = Content.IMAGES
+
     dtype = Maybe(values.data_type(), "The output's type, if it is not the input's.")
 
     def output_type(self, images: Expression) -> DALIDataType:
@@ -175,6 +180,8 @@ _color_space = values.member_of(DALIImageType, list(_FROM_RGB))
 @operator("color_space_conversion")
 class ColorSpaceConversion(Pointwise):
     """Converts between RGB, BGR, grey and YCbCr. Grey has one channel."""
+
+    takes = Content.IMAGES
 
     image_type = Required(_color_space, "The input's colour space.")
     output_type = Required(_color_space, "The output's.")

@@ -4,10 +4,11 @@ import numpy as np
 
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import DALIDataType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Option, PerSample, PerSampleTensor, require
 from headrace._graph.operator import Operator, Pointwise, Step, operator
-from headrace._operators.grids import for_each_axis, on_host, rows_of
+from headrace._operators.axes import for_each_axis
+from headrace._operators.grids import on_host, rows_of
 from headrace._primitives.expression import Expression
 from headrace._primitives.grid import cast
 from headrace.errors import ArgumentError
@@ -17,13 +18,17 @@ _MOST_MIXED = 4
 
 def _dimension(points: Batch | Expression) -> int:
     if not points.ndim:
-        raise ArgumentError("The input's last axis must hold the coordinates, but it is a scalar.")
+        raise ArgumentError(
+            "The input's last axis must hold the coordinates, but it is a scalar.",
+            "Give each point as a row, as in [[x, y], ...].",
+        )
     first = int(points.shapes[0, -1])
     require(
         points.shapes[:, -1] == first,
         "input.shape",
         points.shapes,
         f"[..., {first}] like the first sample's",
+        "The last axis holds the coordinates of a point, so it has one length.",
     )
     return first
 
@@ -101,14 +106,15 @@ class CoordFlip(Pointwise):
     flip_x = PerSample(int, 1, "Whether x is mirrored.")
     flip_y = PerSample(int, 0, "Whether y is.")
     flip_z = PerSample(int, 0, "Whether z is.")
-    center_x = PerSample(float, 0.5, "The x that stays.")
-    center_y = PerSample(float, 0.5, "The y that stays.")
-    center_z = PerSample(float, 0.5, "The z that stays.")
+    center_x = PerSample(float, 0.5, "The x that stays.", must_be=rules.FINITE)
+    center_y = PerSample(float, 0.5, "The y that stays.", must_be=rules.FINITE)
+    center_z = PerSample(float, 0.5, "The z that stays.", must_be=rules.FINITE)
 
     def check(self) -> None:
         if len(set(self.layout) & set("xyz")) != len(self.layout):
             raise ArgumentError(
-                f"`layout` may have each of x, y and z once, but is {self.layout!r}."
+                f"`layout` may have each of x, y and z once, but is {self.layout!r}.",
+                'Write it as in layout="xy".',
             )
 
     def express(self, step: Step, *inputs: Expression) -> Expression:
@@ -117,7 +123,8 @@ class CoordFlip(Pointwise):
         layout = self.layout or "xyz"[:dimension]
         if len(layout) != dimension or not dimension:
             raise ArgumentError(
-                f"The points have {dimension} coordinates, but the layout is {layout or 'x'!r}."
+                f"The points have {dimension} coordinates, but the layout is {layout or 'x'!r}.",
+                "Give a letter in `layout` for each coordinate. Boxes are mirrored by fn.bb_flip.",
             )
         flips = np.column_stack([getattr(self, f"flip_{axis}") != 0 for axis in layout])
         centers = np.column_stack([getattr(self, f"center_{axis}") for axis in layout])

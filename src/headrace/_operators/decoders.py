@@ -6,6 +6,7 @@ from headrace._batch import Batch, Workspace
 from headrace._enums import DALIDataType, DALIImageType
 from headrace._graph import values
 from headrace._graph.arguments import Hint, Option
+from headrace._graph.contents import Content
 from headrace._graph.operator import Fusable, Operator, Step, operator
 from headrace._operators.shapes import shapes_as
 from headrace._operators.windows import (
@@ -24,6 +25,7 @@ _PIXEL_TYPES = [
 
 
 class Decoder(Fusable):
+    takes, output_contents = Content.FILES, (Content.IMAGES,)
     devices = ("cpu", "mixed")
 
     output_type = Option(
@@ -118,6 +120,7 @@ class ImageSlice(SlicedWindow, Decoder):
 class PeekImageShape(Operator):
     """Gives the (H, W, C) that decoding would, from the file's header alone."""
 
+    takes = Content.FILES
     devices = ("cpu",)
 
     image_type = Option(

@@ -10,6 +10,7 @@ from headrace._batch import Batch, Workspace
 from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Option, require
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
 from headrace.errors import ArgumentError
 
@@ -21,6 +22,8 @@ class DumpImage(Operator):
     Each batch overwrites the files of the one before.
     """
 
+    takes = Content.IMAGES
+
     has_side_effects = True
 
     suffix = Option(values.text, "", "Goes into the files' names.")
@@ -31,7 +34,8 @@ class DumpImage(Operator):
         if batch.dtype != DALIDataType.UINT8 or batch.ndim != 3 or batch.layout not in ("", "HWC"):
             raise ArgumentError(
                 f"The operator needs UINT8 images in HWC, but the input is {batch.ndim}-D "
-                f"{batch.dtype.name} with the layout {batch.layout!r}."
+                f"{batch.dtype.name} with the layout {batch.layout!r}.",
+                "Dump it before normalising or transposing.",
             )
         channels = batch.shapes[:, 2]
         require(np.isin(channels, (1, 3)), "channels", channels, "1 or 3")
@@ -43,5 +47,10 @@ class DumpImage(Operator):
                 with open(path, "wb") as file:
                     file.write(header.encode() + images.sample(i).tobytes())
             except OSError as error:
-                raise ArgumentError(f"Cannot write {path}: {error.strerror}.", sample=i) from None
+                raise ArgumentError(
+                    f"Cannot write {path}: {error.strerror}.",
+                    "The files go to the working directory, so run from one that can be written "
+                    "to.",
+                    sample=i,
+                ) from None
         return [batch]

@@ -8,7 +8,7 @@ from typing import Any
 
 from headrace._enums import DALIDataType
 from headrace._graph import values
-from headrace._graph.arguments import Hint, Maybe, Option
+from headrace._graph.arguments import Hint, Maybe, Option, expect_arity
 from headrace._graph.nodes import DataNode, call
 from headrace._graph.operator import Operator
 from headrace.errors import ArgumentError, ArgumentTypeError
@@ -140,23 +140,37 @@ class ExternalSource(Operator):
         for output in range(self.output_count()):
             layout, ndim = self.declared("layout", output), self.declared("ndim", output)
             if layout and ndim not in (None, len(layout)):
-                raise ArgumentError(f"The layout {layout!r} does not have ndim={ndim} axes.")
+                raise ArgumentError(
+                    f"The layout {layout!r} does not have ndim={ndim} axes.",
+                    "Give one letter for each axis of a sample.",
+                )
         if self.source is None:
             if misplaced := self.given("num_outputs") or ["cycle"] * (self.cycle != "no"):
-                raise ArgumentError(f"`{misplaced[0]}` needs a `source`.")
+                raise ArgumentError(
+                    f"`{misplaced[0]}` needs a `source`.",
+                    "Pass one, or leave the argument out and use feed_input.",
+                )
             return
         if self.repeat_last:
-            raise ArgumentError("`repeat_last` is for feed_input, and cannot go with a `source`.")
+            raise ArgumentError(
+                "`repeat_last` is for feed_input, and cannot go with a `source`.",
+                "Leave it out, or pass cycle=True with an iterable.",
+            )
         if self.kind is not Kind.ITERABLE:
+            advice = "Let it take one argument or none. Bind the others with functools.partial."
+            expect_arity("source", self.source, int(self.kind is Kind.INDEXED), advice)
             if self.cycle != "no":
                 raise ArgumentError(
-                    "`cycle` needs an iterable or a generator function, but `source` is a callable."
+                    "`cycle` needs an iterable or a generator function, but `source` is a "
+                    "callable.",
+                    "Leave it out: a callable ends an epoch by raising StopIteration.",
                 )
         elif not any(
             hasattr(self.source, method) for method in ("__iter__", "__getitem__", "__call__")
         ):
             raise ArgumentTypeError(
-                f"`source` must be callable or iterable, but is a {type(self.source).__name__}."
+                f"`source` must be callable or iterable, but is a {type(self.source).__name__}.",
+                "Pass a function that returns a batch, or a list of batches.",
             )
         elif self.cycle != "no" and inspect.isgenerator(self.source):
             raise ArgumentError(

@@ -8,6 +8,7 @@ from headrace._batch import Array, Batch, Workspace
 from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Option
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
 from headrace._operators.readers import Contents, Reader
 from headrace._storage.file_list import read_file_list
@@ -31,7 +32,9 @@ class FileChoice(Reader):
         if not self.given("file_root", "file_list", "files"):
             raise ArgumentError("No files are named.", "Pass file_root, file_list or files.")
         if self.files == []:
-            raise ArgumentError("`files` is empty.")
+            raise ArgumentError(
+                "`files` is empty.", "Check the pattern or the folder that the list came from."
+            )
 
 
 @operator("readers.file")
@@ -41,6 +44,8 @@ class File(FileChoice):
     The files come from `files`, from `file_list`, or from the subfolders of `file_root`, which are
     numbered as classes in byte order.
     """
+
+    output_contents = Content.FILES, Content.LABELS
 
     file_list = Maybe(
         values.path,
@@ -64,7 +69,8 @@ class File(FileChoice):
         super().check()
         if self.labels is not None and len(self.labels) != len(self.files or ()):
             raise ArgumentError(
-                f"There are {len(self.labels)} `labels` for {len(self.files or ())} `files`."
+                f"There are {len(self.labels)} `labels` for {len(self.files or ())} `files`.",
+                "Give one label for each of `files`. Folders and `file_list` bring their own.",
             )
 
     def output_count(self) -> int:
@@ -94,6 +100,7 @@ class File(FileChoice):
 class Read(Operator):
     """Reads the files whose paths or URLs it is given, each as a 1-D uint8 tensor."""
 
+    output_contents = (Content.FILES,)
     devices = ("cpu",)
     inputs = ("filepaths",)
 

@@ -1,6 +1,5 @@
 """Operators that make tensors from a few numbers."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
@@ -10,8 +9,9 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType
-from headrace._graph import values
-from headrace._graph.arguments import Maybe, Option, PerSampleList, require
+from headrace._graph import rules, values
+from headrace._graph.arguments import Maybe, Option, PerSampleList
+from headrace._graph.constants import in_shape
 from headrace._graph.operator import Operator, Pointwise, Setup, Step, operator
 from headrace._operators.axes import axis_index, with_axes
 from headrace._operators.joining import axis_letter
@@ -39,7 +39,10 @@ class Constant(Pointwise):
     def check(self) -> None:
         self.refuse_together(["fdata"], ["idata"])
         if not self.given("fdata", "idata"):
-            raise ArgumentError("Either `fdata` or `idata` must give the elements.")
+            raise ArgumentError(
+                "Either `fdata` or `idata` must give the elements.",
+                "Pass one of them, or use types.Constant.",
+            )
         Batch.of_dense(self._tensor()).with_layout(self.layout)
 
     def prepare(self, setup: Setup) -> None:
@@ -51,9 +54,7 @@ class Constant(Pointwise):
         is_float = self.idata is None
         elements = np.array(self.fdata, np.float32) if is_float else np.array(self.idata, np.int64)
         shape = elements.shape if self.shape is None else self.shape
-        if elements.size not in (1, math.prod(shape)):
-            raise ArgumentError(f"{elements.size} numbers do not make the shape {tuple(shape)}.")
-        return np.resize(elements, (1, *shape))
+        return in_shape(elements, shape)[None]
 
     def express_in(
         self, workspace: Workspace, step: Step, inputs: Sequence[Expression]
@@ -75,6 +76,7 @@ def _broadcast(workspace: Workspace, fill: Batch, shapes: Array) -> Batch:
         raise ArgumentError(
             f"`fill_value` has the shape {tuple(fill.shapes[i].tolist())}, which does not "
             f"broadcast to {tuple(shapes[i].tolist())}.",
+            "From the last axis back, each of its extents must be the same, or 1.",
             sample=i,
         )
     return extend(workspace, aligned, shapes, Border.EDGE)
@@ -89,13 +91,17 @@ def _filled(workspace: Workspace, shapes: Array, dtype: DALIDataType, value: flo
 
 
 class OfGivenShape(Operator):
-    shape = PerSampleList(int, None, "Each sample's shape. Without it, a sample is one number.")
+    shape = PerSampleList(
+        int,
+        None,
+        "Each sample's shape. Without it, a sample is one number.",
+        must_be=rules.at_least(0),
+    )
     layout = Maybe(values.text, "The names of the axes.")
 
     def shapes(self, step: Step) -> Array:
         if not self.given("shape"):
             return np.empty((step.size, 0), np.int64)
-        require(self.shape >= 0, "shape", self.shape, "at least 0")
         return self.shape
 
 
@@ -181,7 +187,7 @@ class OneHot(Operator):
     samples that all have one element count as scalars.
     """
 
-    num_classes = Option(values.bounded(0), 0, "The extent of the new axis.")
+    num_classes = Option(values.bounded(0, 2**28), 0, "The extent of the new axis.")
     axis = Option(values.int32, -1, "Where the new axis is in the output.")
     axis_name = Maybe(axis_letter, "The new axis's letter. Without it the output has no layout.")
     dtype = Option(values.data_type(), DALIDataType.FLOAT, "The output's type.")

@@ -7,14 +7,15 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import DALIDataType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Maybe, Option, PerSampleList, require
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, constant_unless, operator
+from headrace._operators.axes import for_each_axis
 from headrace._operators.grids import (
     BORDERS,
     anchors_in,
     expect_spatial,
-    for_each_axis,
     spatial_axes_of,
 )
 from headrace._operators.layouts import refuse_encoded
@@ -30,13 +31,16 @@ _MOST_MASK = 4095
 _SEPARATED_AREA = 25
 
 
-def _odd_sizes(name: str, rows: Array, rank: int, least: int, most: int) -> Array:
-    is_valid = (rows % 2 == 1) & (rows >= least) & (rows <= most)
-    require(is_valid, name, rows, f"odd, from {least} to {most}")
-    return for_each_axis(name, rows, rank)
+_GAUSSIAN_WINDOW = rules.Rule(
+    f"0, or odd and up to {_MOST_GAUSSIAN_WINDOW}",
+    lambda sizes: (sizes == 0) | rules.odd(1, _MOST_GAUSSIAN_WINDOW).holds(sizes),
+)
+_WIDTH_AND_HEIGHT = rules.of_length("one number or (width, height)", 1, 2)
 
 
 class _Convolution(Operator):
+    takes = Content.IMAGES
+
     dtype = Maybe(values.data_type(), "The output's type, if it is not the input's.")
 
     def output_type(self, data: Batch) -> DALIDataType:
@@ -62,7 +66,12 @@ class Filter(_Convolution):
     by_frame = True
 
     anchor = PerSampleList(
-        int, [-1], "The weight that lies on the element. -1 is the middle.", per_frame=True
+        int,
+        [-1],
+        "The weight that lies on the element. -1 is the middle.",
+        per_frame=True,
+        must_be=rules.at_least(-1),
+        row_must_be=rules.NOT_EMPTY,
     )
     border = Option(values.one_of(*BORDERS), "reflect_101", "What lies outside the input.")
     mode = Option(
@@ -79,7 +88,9 @@ class Filter(_Convolution):
                 f"`filter` is {weights.ndim}-D, and `data` has {axes.rank} spatial axes in its "
                 "layout "
                 f"{data.layout!r}. They must be equally many, and at most 3.",
-                None if data.layout else 'Mark the channels, as in fn.reshape(..., layout="HWC").',
+                "Give `filter` no axis for channels."
+                if data.layout
+                else 'Mark the channels, as in fn.reshape(..., layout="HWC").',
             )
         require(
             (weights.counts > 0) & (weights.counts < 2**31),
@@ -107,24 +118,36 @@ class GaussianBlur(_Convolution):
     """
 
     sigma = PerSampleList(
-        float, [0.0], "The standard deviation. For 0, ``0.3 * radius + 0.5``.", per_frame=True
+        float,
+        [0.0],
+        "The standard deviation. For 0, ``0.3 * radius + 0.5``.",
+        per_frame=True,
+        must_be=rules.between(0, 10000),
+        row_must_be=rules.NOT_EMPTY,
     )
     window_size = PerSampleList(
-        int, [0], "An odd diameter. For 0, ``2 * ceil(3 * sigma) + 1``.", per_frame=True
+        int,
+        [0],
+        "An odd diameter. For 0, ``2 * ceil(3 * sigma) + 1``.",
+        per_frame=True,
+        must_be=_GAUSSIAN_WINDOW,
+        row_must_be=rules.NOT_EMPTY,
     )
 
     def check(self) -> None:
         if not self.given("sigma", "window_size"):
-            raise ArgumentError("`sigma` or `window_size` must be given.")
+            raise ArgumentError(
+                "`sigma` or `window_size` must be given.", "Pass one of them, as in sigma=1.5."
+            )
+        if not (self._variables or any(self.sigma) or any(self.window_size)):
+            raise ArgumentError(
+                "`sigma` and `window_size` cannot both be 0.",
+                "window_size=1 leaves an axis as it is.",
+            )
 
     @constant_unless("window_size")
     def _sizes(self, rank: int) -> Array:
-        sizes = self.window_size
-        is_valid = (sizes == 0) | (
-            (sizes % 2 == 1) & (sizes > 0) & (sizes <= _MOST_GAUSSIAN_WINDOW)
-        )
-        require(is_valid, "window_size", sizes, f"0, or odd and up to {_MOST_GAUSSIAN_WINDOW}")
-        return for_each_axis("window_size", sizes, rank)
+        return for_each_axis("window_size", self.window_size, rank)
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> list[Batch]:
         (data,) = inputs
@@ -144,30 +167,44 @@ class Laplacian(_Convolution):
     """
 
     window_size = PerSampleList(
-        int, [3], "The derivatives' sizes: odd, from 3 to 23.", per_frame=True
+        int,
+        [3],
+        "The derivatives' sizes: odd, from 3 to 23.",
+        per_frame=True,
+        must_be=rules.odd(3, _MOST_LAPLACIAN_WINDOW),
+        row_must_be=rules.NOT_EMPTY,
     )
     smoothing_size = PerSampleList(
         int,
         None,
         "The smoothing's sizes: odd, from 1 to 23. Without it, the size of the derivative.",
         per_frame=True,
+        must_be=rules.odd(1, _MOST_LAPLACIAN_WINDOW),
     )
-    scale = PerSampleList(float, [1.0], "The derivatives' factors.", per_frame=True)
+    scale = PerSampleList(
+        float,
+        [1.0],
+        "The derivatives' factors.",
+        per_frame=True,
+        must_be=rules.FINITE,
+        row_must_be=rules.NOT_EMPTY,
+    )
     normalized_kernel = Option(values.boolean, False, "Whether the factors undo the windows' gain.")
 
     def check(self) -> None:
         if self.normalized_kernel and self.given("scale"):
-            raise ArgumentError("`scale` and `normalized_kernel` cannot be given together.")
+            raise ArgumentError(
+                "`scale` and `normalized_kernel` cannot be given together.",
+                "Leave one of them out.",
+            )
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> list[Batch]:
         (data,) = inputs
         dtype, axes = self.output_type(data), spatial_axes_of(data)
-        sizes = _odd_sizes("window_size", self.window_size, axes.rank, 3, _MOST_LAPLACIAN_WINDOW)
+        sizes = for_each_axis("window_size", self.window_size, axes.rank)
         smoothing = np.empty((len(data), 0), np.int64)
         if self.smoothing_size is not None and self.smoothing_size.size:
-            smoothing = _odd_sizes(
-                "smoothing_size", self.smoothing_size, axes.rank, 1, _MOST_LAPLACIAN_WINDOW
-            )
+            smoothing = for_each_axis("smoothing_size", self.smoothing_size, axes.rank)
         settings = (
             sizes,
             smoothing,
@@ -181,17 +218,27 @@ class Laplacian(_Convolution):
 class MedianBlur(Operator):
     """Gives the median of the window around each element of an image. The edge repeats."""
 
-    window_size = PerSampleList(int, [3, 3], "The (width, height), which are odd.")
+    takes = Content.IMAGES
+
+    window_size = PerSampleList(
+        int,
+        [3, 3],
+        "The (width, height), which are odd.",
+        must_be=rules.odd(1, _MOST_MEDIAN_WINDOW),
+        row_must_be=_WIDTH_AND_HEIGHT,
+    )
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> list[Batch]:
         images, axes = expect_spatial(inputs[0])
-        sizes = _odd_sizes("window_size", self.window_size, 2, 1, _MOST_MEDIAN_WINDOW)[:, ::-1]
+        sizes = for_each_axis("window_size", self.window_size, 2)[:, ::-1]
         return [
             rank_filter(workspace, images, axes, Reduction.MEDIAN, sizes, sizes // 2, Border.CLAMP)
         ]
 
 
 class _Morphology(Operator):
+    takes = Content.IMAGES
+
     reduction: ClassVar[Reduction]
 
     mask_size = PerSampleList(int, [3, 3], "The box's (width, height).", per_frame=True)
@@ -208,13 +255,17 @@ class _Morphology(Operator):
     )
     iterations = Option(values.bounded(1, _MOST_MASK), 1, "How often the box is applied.")
 
-    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> list[Batch]:
-        images, axes = expect_spatial(inputs[0])
+    @constant_unless("mask_size", "anchor")
+    def _reach_and_anchors(self) -> tuple[Array, Array]:
         given = for_each_axis("mask_size", self.mask_size, 2)
         most = (_MOST_MASK - 1) // self.iterations + 1
         require((given > 0) & (given <= most), "mask_size", given, f"from 1 to {most}")
-        reach = (given - 1)[:, ::-1] * self.iterations
-        anchors = anchors_in(given, self.anchor)[:, ::-1] * self.iterations
+        anchors = anchors_in(given, self.anchor)
+        return (given - 1)[:, ::-1] * self.iterations, anchors[:, ::-1] * self.iterations
+
+    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> list[Batch]:
+        images, axes = expect_spatial(inputs[0])
+        reach, anchors = self._reach_and_anchors()
         is_large = (reach + 1).prod(axis=1).max() >= _SEPARATED_AREA
         for used in np.eye(2, dtype=np.int64) if is_large else np.ones((1, 2), np.int64):
             images = rank_filter(

@@ -7,7 +7,8 @@ import numpy as np
 from headrace._batch import Array, Batch, Workspace
 from headrace._graph.arguments import require
 from headrace._native import Memory
-from headrace._operators.layouts import refuse_encoded
+from headrace._operators.axes import for_each_axis
+from headrace._operators.layouts import NAME_THE_AXES, refuse_encoded
 from headrace._primitives.grid import Border, SpatialAxes
 from headrace.errors import ArgumentError
 
@@ -27,7 +28,8 @@ def spatial_axes_of(data: Batch) -> SpatialAxes:
     if not (parts := re.fullmatch("([FC]*)([^FC]+)C?", data.layout or "*" * data.ndim)):
         raise ArgumentError(
             f"The input is {data.ndim}-D with the layout {data.layout!r}, but the operator needs "
-            "spatial axes, with frames before them and channels before or after them."
+            "spatial axes, with frames before them and channels before or after them.",
+            NAME_THE_AXES,
         )
     return SpatialAxes(len(parts[1]), len(parts[2]))
 
@@ -44,19 +46,10 @@ def expect_spatial(
     if axes.rank not in ranks:
         raise ArgumentError(
             f"The operator needs {' or '.join(map(str, ranks))} spatial axes, but the input is "
-            f"{data.ndim}-D with the layout {data.layout!r}."
+            f"{data.ndim}-D with the layout {data.layout!r}.",
+            NAME_THE_AXES,
         )
     return data, axes
-
-
-def for_each_axis(name: str, rows: Array, rank: int) -> Array:
-    """Repeats a single value."""
-    if rows.shape[1] not in (1, rank):
-        raise ArgumentError(
-            f"`{name}` must have one value, or one for each of {rank} axes, but has "
-            f"{rows.shape[1]}."
-        )
-    return rows if rows.shape[1] == rank else rows.repeat(rank, axis=1)
 
 
 def anchors_in(sizes: Array, anchors: Array) -> Array:

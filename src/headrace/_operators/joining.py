@@ -6,6 +6,7 @@ from dataclasses import replace
 from headrace._batch import Batch, Workspace
 from headrace._graph import values
 from headrace._graph.arguments import Maybe, Option
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
 from headrace._operators.axes import axis_index, named_axes, with_axes
 from headrace._operators.shapes import inserting_axes
@@ -28,7 +29,10 @@ def _check_alike(inputs: Sequence[Batch], free_axis: int | None = None) -> None:
                 "Give them one type, with fn.cast.",
             )
         if other.ndim != first.ndim:
-            raise ArgumentError(f"Input {index} is {other.ndim}-D, but input 0 is {first.ndim}-D.")
+            raise ArgumentError(
+                f"Input {index} is {other.ndim}-D, but input 0 is {first.ndim}-D.",
+                "Give them one rank, with fn.expand_dims or fn.squeeze.",
+            )
         if other.shapes.tobytes() == first.shapes.tobytes():
             continue
         differs = other.shapes != first.shapes
@@ -40,6 +44,7 @@ def _check_alike(inputs: Sequence[Batch], free_axis: int | None = None) -> None:
             raise ArgumentError(
                 f"Input {index} has the shape {tuple(other.shapes[i].tolist())} and input 0 has "
                 f"{tuple(first.shapes[i].tolist())}, but they must {rule}.",
+                "Resize, crop or pad them first.",
                 sample=i,
             )
 
@@ -66,6 +71,9 @@ class Cat(Operator):
     def check(self) -> None:
         self.refuse_together(["axis"], ["axis_name"])
 
+    def needs(self) -> Content | None:
+        return Content.TENSORS if self.axis_name or self.axis not in (-1, 0) else None
+
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         first = inputs[0]
         if self.axis_name:
@@ -84,6 +92,9 @@ class Stack(Operator):
 
     axis = Option(values.int32, 0, "Where the new axis is in the output.")
     axis_name = Maybe(axis_letter, "The new axis's letter. Without it the output has no layout.")
+
+    def needs(self) -> Content | None:
+        return Content.TENSORS if self.axis_name or not -2 <= self.axis <= 1 else None
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         first = inputs[0]

@@ -4,6 +4,7 @@ from headrace import _native
 from headrace._batch import Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._graph.arguments import PerSample
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
 from headrace._operators.colors import expect_channels
 from headrace._operators.grids import expect_spatial
@@ -14,6 +15,8 @@ from headrace.errors import ArgumentTypeError
 @operator("jpeg_compression_distortion")
 class JpegCompressionDistortion(Operator):
     """Gives the pixels that saving an RGB image as a 4:2:0 JPEG and loading it again would."""
+
+    takes = Content.IMAGES
 
     quality = PerSample(int, 50, "From 1, the worst, to 100. Other values are clamped.")
 

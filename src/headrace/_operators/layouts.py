@@ -4,6 +4,7 @@ from headrace._enums import DALIDataType
 from headrace._primitives.view import View
 from headrace.errors import ArgumentError
 
+NAME_THE_AXES = "fn.reshape(x, layout=...) names the axes, and fn.transpose orders them."
 _ASSUMED = {2: "HW", 3: "HWC", 4: "FHWC", 5: "FDHWC"}
 
 
@@ -20,14 +21,16 @@ def expect_images(view: View, four_axes: str = "FHWC") -> None:
     refuse_encoded(view.ndim, view.dtype)
     if not view.layout and view.ndim not in _ASSUMED:
         raise ArgumentError(
-            f"The operator needs images, clips or volumes, but the input is {view.ndim}-D."
+            f"The operator needs images, clips or volumes, but the input is {view.ndim}-D.",
+            "Each sample needs 2 to 5 axes. If it is a file's bytes, decode it before all else.",
         )
     view.layout = view.layout or (four_axes if view.ndim == 4 else _ASSUMED[view.ndim])
     axes = set(view.layout)
     if not {"H", "W"} <= axes <= set("FDHWC") or len(axes) < view.ndim:
         raise ArgumentError(
             f"The input's layout is {view.layout!r}, but the operator needs H and W, "
-            "and besides them at most one each of F, D and C."
+            "and besides them at most one each of F, D and C.",
+            (NAME_THE_AXES),
         )
 
 

@@ -8,6 +8,7 @@ from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Option, Required, require
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Pointwise, Setup, Step, operator
 from headrace._operators.regions import expect_layout
 from headrace._primitives.expression import Expression, converted
@@ -35,7 +36,8 @@ class LookupTable(Pointwise):
         if len(self.keys) != len(self.values):
             raise ArgumentError(
                 f"`keys` and `values` must be equally long, but have {len(self.keys)} and "
-                f"{len(self.values)} items."
+                f"{len(self.values)} items.",
+                "Give one value for each key.",
             )
 
     def prepare(self, setup: Setup) -> None:
@@ -67,6 +69,7 @@ def _expect_levels(images: Batch, *layouts: str) -> Batch:
 class Equalize(Operator):
     """Flattens the histogram of each channel of uint8 images, and of each frame of clips."""
 
+    takes = Content.IMAGES
     by_frame = True
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
@@ -77,6 +80,7 @@ class Equalize(Operator):
 class Clahe(Operator):
     """Equalises uint8 images tile by tile, with limited contrast, as OpenCV's CLAHE does."""
 
+    takes = Content.IMAGES
     by_frame = True
 
     tiles_x = Required(values.bounded(1, 1024), "The number of tiles across.")
@@ -91,9 +95,15 @@ class Clahe(Operator):
 
     def check(self) -> None:
         if self.bins.bit_count() != 1:
-            raise ArgumentError(f"`bins` must be a power of two, but is {self.bins}.")
+            raise ArgumentError(
+                f"`bins` must be a power of two, but is {self.bins}.",
+                "Use 256, or a half or a quarter of that.",
+            )
         if not self.clip_limit >= 0:
-            raise ArgumentError(f"`clip_limit` must be at least 0, but is {self.clip_limit}.")
+            raise ArgumentError(
+                f"`clip_limit` must be at least 0, but is {self.clip_limit}.",
+                "Usual limits are from 2 to 4, and 0 sets none.",
+            )
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         images = _expect_levels(inputs[0], "HW", "HWC")

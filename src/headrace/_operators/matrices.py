@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from headrace._batch import Array, Batch, Workspace
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import (
     Maybe,
     Option,
@@ -16,12 +16,21 @@ from headrace._graph.arguments import (
     require,
 )
 from headrace._graph.operator import Operator, Step, operator
-from headrace._operators.grids import for_each_axis, homogeneous, matrices_of, on_host, rows_of
+from headrace._operators.axes import for_each_axis
+from headrace._operators.grids import homogeneous, matrices_of, on_host, rows_of
 from headrace.errors import ArgumentError
 
 
 def _vector(doc: str, default: list[float] | None = None, required: bool = False) -> PerSampleList:
-    return PerSampleList(float, default, doc, required=required, per_frame=True)
+    return PerSampleList(
+        float,
+        default,
+        doc,
+        required=required,
+        per_frame=True,
+        must_be=rules.FINITE,
+        row_must_be=rules.NOT_EMPTY if required else None,
+    )
 
 
 def _affine(linear: Array, offsets: Array) -> Array:
@@ -41,6 +50,10 @@ class _Transform(Operator):
         values.boolean, False, "Whether the inputs apply last, from right to left."
     )
 
+    def check_values(self) -> None:
+        if not self._variables:
+            self.own(None)
+
     def needs_on_own_device(self, index: int) -> bool:
         return False
 
@@ -53,7 +66,9 @@ class _Transform(Operator):
         if inputs:
             if inputs[0].ndim != 2:
                 raise ArgumentError(
-                    f"`{self.input_name(0)}` must be a matrix, but is {inputs[0].ndim}-D."
+                    f"`{self.input_name(0)}` must be a matrix, but is {inputs[0].ndim}-D.",
+                    "Pass the output of another of fn.transforms. Points are moved by "
+                    "fn.coord_transform.",
                 )
             rank = int(inputs[0].shapes[0, 0])
         own = self.own(rank)
@@ -112,6 +127,10 @@ class Scale(_Centred):
     scale = _vector("One factor, or one for each axis.", required=True)
     ndim = Maybe(values.bounded(1, 64), "The number of axes, if nothing else tells it.")
 
+    def check_values(self) -> None:
+        if not self.input_count:  # an input decides how many axes one factor is for
+            super().check_values()
+
     def linear(self, rank: int | None) -> Array:
         return _diagonal(
             for_each_axis("scale", self.scale, self.ndim or rank or self.scale.shape[1])
@@ -123,7 +142,12 @@ class Rotation(_Centred):
     """Gives the affine matrix of a rotation, applied after the input's if there is one."""
 
     angle = PerSample(
-        float, None, "In degrees. In 2-D, it turns x towards y.", required=True, per_frame=True
+        float,
+        None,
+        "In degrees. In 2-D, it turns x towards y.",
+        required=True,
+        per_frame=True,
+        must_be=rules.FINITE,
     )
     axis = _vector("The (x, y, z) to turn about, of any length. It makes the matrix 3-D.")
 
@@ -132,7 +156,10 @@ class Rotation(_Centred):
         if self.axis is None:
             return np.asarray(np.cos(radians) * np.eye(2) + np.sin(radians) * [[0, -1], [1, 0]])
         if self.axis.shape[1] != 3:
-            raise ArgumentError(f"`axis` must have 3 values, but has {self.axis.shape[1]}.")
+            raise ArgumentError(
+                f"`axis` must have 3 values, but has {self.axis.shape[1]}.",
+                "Give (x, y, z), or leave it out for a turn in 2-D.",
+            )
         length = np.linalg.norm(self.axis.astype(float), axis=1, keepdims=True)
         require(length > 0, "axis", self.axis, "longer than 0")
         cross = np.cross(np.eye(3), (self.axis / length)[:, None])
@@ -150,22 +177,32 @@ class Shear(_Centred):
         None,
         "The entries beside the diagonal: (xy, yx), or (xy, xz, yx, yz, zx, zy).",
         per_frame=True,
+        must_be=rules.FINITE,
     )
     angles = PerSampleTensor(
-        float, None, "The angles whose tangents those are, in degrees.", per_frame=True
+        float,
+        None,
+        "The angles whose tangents those are, in degrees.",
+        per_frame=True,
+        must_be=rules.between(-90, 90),
     )
 
     def check(self) -> None:
         if len(self.given("shear", "angles")) != 1:
-            raise ArgumentError("Exactly one of `shear` and `angles` must be given.")
+            raise ArgumentError(
+                "Exactly one of `shear` and `angles` must be given.",
+                "Pass one of them, as in angles=[10, 0].",
+            )
 
     def linear(self, rank: int | None) -> Array:
         (name,) = self.given("shear", "angles")
         factors = rows_of(name, getattr(self, name))
         if factors.shape[1] not in (2, 6):
-            raise ArgumentError(f"`{name}` must have 2 or 6 values, but has {factors.shape[1]}.")
+            raise ArgumentError(
+                f"`{name}` must have 2 or 6 values, but has {factors.shape[1]}.",
+                "Give 2 for images, and 6 for volumes.",
+            )
         if name == "angles":
-            require(np.abs(factors) <= 90, name, factors, "from -90 to 90")
             factors = np.tan(np.radians(factors, dtype=float))
         rank = 2 if factors.shape[1] == 2 else 3
         linear = np.ones((len(factors), rank, rank))

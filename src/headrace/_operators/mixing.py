@@ -7,8 +7,9 @@ import numpy as np
 
 from headrace._batch import Array, Batch, Workspace, dense_shapes
 from headrace._enums import NUMPY_TYPES, DALIDataType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Maybe, Option, PerSample, require
+from headrace._graph.contents import Content
 from headrace._graph.operator import Seeded, Step, operator
 from headrace._native import Memory
 from headrace._operators.grids import expect_spatial, on_host
@@ -29,20 +30,19 @@ def _blend(own: Expression, other: Expression, shares: Array) -> Expression:
 
 
 class _Mixing(Seeded):
+    takes = Content.IMAGES
     inputs = ("images", "labels")
 
-    alpha = PerSample(float, 1.0, "A sample's own share is drawn from Beta(alpha, alpha).")
-    num_classes = Maybe(values.bounded(1), "Needed if the labels are class numbers.")
-    probability = PerSample(float, 1.0, "The probability that a sample is mixed at all.")
-    label_smoothing = Option(
-        values.real, 0.0, "The share of each label that is spread evenly over all classes."
+    alpha = PerSample(
+        float, 1.0, "A sample's own share is drawn from Beta(alpha, alpha).", must_be=rules.POSITIVE
     )
-
-    def check(self) -> None:
-        if not 0 <= self.label_smoothing <= 1:
-            raise ArgumentError(
-                f"`label_smoothing` must be from 0 to 1, but is {self.label_smoothing}."
-            )
+    num_classes = Maybe(values.bounded(1), "Needed if the labels are class numbers.")
+    probability = PerSample(
+        float, 1.0, "The probability that a sample is mixed at all.", must_be=rules.SHARE
+    )
+    label_smoothing = Option(
+        values.share, 0.0, "The share of each label that is spread evenly over all classes."
+    )
 
     def output_count(self) -> int:
         return 2
@@ -67,8 +67,6 @@ class _Mixing(Seeded):
                 sample=odd,
             )
         alpha, chance = self.alpha, self.probability
-        require((alpha > 0) & (alpha < np.inf), "alpha", alpha, "finite and above 0")
-        require((chance >= 0) & (chance <= 1), "probability", chance, "from 0 to 1")
         shares = self.draw(workspace, step, _SHARE, Distribution(Kind.BETA, alpha, alpha))
         is_mixed = self.draw(
             workspace, step, _IS_MIXED, Distribution(Kind.BERNOULLI, chance, chance)
@@ -104,17 +102,27 @@ class _Mixing(Seeded):
             if labels.ndim != 1 or not count or classes not in (None, count):
                 raise ArgumentError(
                     f"A label must be a class number or a row of {classes or 'some'} weights, but "
-                    f"has the shape {labels.shapes[0].tolist()}."
+                    f"has the shape {labels.shapes[0].tolist()}.",
+                    "Pass the reader's labels, or the output of fn.one_hot.",
                 )
             rows = replace(labels, layout="")
             return Expression.of(workspace, rows), Expression.of(
                 workspace, workspace.take(rows, partners)
             )
         if classes is None:
-            raise ArgumentError("The labels are class numbers, so `num_classes` must be given.")
+            raise ArgumentError(
+                "The labels are class numbers, so `num_classes` must be given.",
+                "Pass the number of classes in the data set.",
+            )
         numbers = on_host(workspace, labels).flat()
         is_class = (numbers >= 0) & (numbers < classes) & (numbers == np.floor(numbers))
-        require(is_class, "labels", numbers, f"a whole number from 0 to {classes - 1}")
+        require(
+            is_class,
+            "labels",
+            numbers,
+            f"a whole number from 0 to {classes - 1}",
+            "Raise `num_classes`, or correct the label.",
+        )
         own = Expression.of_rows(workspace, numbers.astype(np.int32), len(labels))
         other = own.per_sample(numbers[partners].astype(np.int32))
         places = replace(own, shapes=dense_shapes((len(labels), classes))).coordinate(0)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from headrace._enums import NUMPY_TYPES, DALIDataType
-from headrace._graph import values
-from headrace._graph.arguments import Option, PerSample, require
+from headrace._graph import rules, values
+from headrace._graph.arguments import Option, PerSample
 from headrace._graph.operator import Pointwise, Seeded, Step, operator
 from headrace._primitives.expression import Expression, converted
 
@@ -13,12 +13,11 @@ from headrace._primitives.expression import Expression, converted
 class GaussianNoise(Seeded, Pointwise):
     """Adds a normally distributed number to each element. The type stays."""
 
-    mean = PerSample(float, 0.0, "The noise's mean.")
-    stddev = PerSample(float, 1.0, "Its standard deviation.")
+    mean = PerSample(float, 0.0, "The noise's mean.", must_be=rules.FINITE)
+    stddev = PerSample(float, 1.0, "Its standard deviation.", must_be=rules.finite_from(0))
 
     def express(self, step: Step, *inputs: Expression) -> Expression:
         (data,) = inputs
-        require(self.stddev >= 0, "stddev", self.stddev, "at least 0")
         noise = data.random("normal", self.setup.key, step.positions).affine(self.stddev, self.mean)
         is_wide = data.dtype != DALIDataType.FLOAT and NUMPY_TYPES[data.dtype].itemsize >= 4
         real = DALIDataType.FLOAT64 if is_wide else DALIDataType.FLOAT
@@ -29,11 +28,12 @@ class GaussianNoise(Seeded, Pointwise):
 class ShotNoise(Seeded, Pointwise):
     """Computes ``poisson(max(0, x / factor)) * factor``, as a sensor that counts photons would."""
 
-    factor = PerSample(float, 20.0, "What one photon adds. 0 leaves the sample as it is.")
+    factor = PerSample(
+        float, 20.0, "What one photon adds. 0 leaves the sample as it is.", must_be=rules.FINITE
+    )
 
     def express(self, step: Step, *inputs: Expression) -> Expression:
         (data,) = inputs
-        require(np.isfinite(self.factor), "factor", self.factor, "finite")
         is_noisy = self.factor != 0
         factor = data.per_sample(np.where(is_noisy, self.factor, np.float32(np.inf)))
         means = data.cast(DALIDataType.FLOAT).apply("divide", factor)
@@ -45,10 +45,16 @@ class ShotNoise(Seeded, Pointwise):
 class SaltAndPepper(Seeded, Pointwise):
     """Sets random pixels to a high value, the salt, or to a low one, the pepper."""
 
-    prob = PerSample(float, 0.05, "The probability that a pixel is set.")
-    salt_vs_pepper = PerSample(float, 0.5, "The probability that such a pixel gets salt.")
-    salt_val = PerSample(float, None, "Without it, the type's highest value, or 1 for floats.")
-    pepper_val = PerSample(float, None, "Without it, the type's lowest value, or -1 for floats.")
+    prob = PerSample(float, 0.05, "The probability that a pixel is set.", must_be=rules.SHARE)
+    salt_vs_pepper = PerSample(
+        float, 0.5, "The probability that such a pixel gets salt.", must_be=rules.SHARE
+    )
+    salt_val = PerSample(
+        float, None, "Without it, the type's highest value, or 1 for floats.", any_number=True
+    )
+    pepper_val = PerSample(
+        float, None, "Without it, the type's lowest value, or -1 for floats.", any_number=True
+    )
     per_channel = Option(
         values.boolean,
         False,
@@ -57,9 +63,6 @@ class SaltAndPepper(Seeded, Pointwise):
 
     def express(self, step: Step, *inputs: Expression) -> Expression:
         (data,) = inputs
-        for name in ("prob", "salt_vs_pepper"):
-            chance = getattr(self, name)
-            require((chance >= 0) & (chance <= 1), name, chance, "from 0 to 1")
         shapes = data.shapes
         if not self.per_channel and data.ndim and "C" in (data.layout or "C"):
             shapes = shapes.copy()

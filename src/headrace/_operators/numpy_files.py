@@ -8,6 +8,7 @@ from headrace._batch import Array, Batch, Workspace
 from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Option, PerSampleList, require
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
 from headrace._operators.file_readers import FileChoice
 from headrace._operators.readers import Contents
@@ -111,6 +112,7 @@ class NumpyReader(FileChoice):
         if len(set(axes).intersection(range(rank))) != len(axes):
             raise ArgumentError(
                 f"`roi_axes` must be different axes of a {rank}-D array, but is {self.roi_axes}.",
+                "Name each axis once, counting from 0.",
                 sample=0,
             )
         return axes
@@ -152,7 +154,7 @@ class NumpyReader(FileChoice):
             round_half_away(bound.clip(-2 * _FARTHEST, 2 * _FARTHEST)) for bound in (begin, end)
         )
 
-        def refuse(wrong: Array, problem: str, advice: str | None = None) -> None:
+        def refuse(wrong: Array, problem: str, advice: str) -> None:
             if wrong.any():
                 i = int(wrong.any(axis=1).argmax())
                 raise ArgumentError(
@@ -162,7 +164,7 @@ class NumpyReader(FileChoice):
                     sample=i,
                 )
 
-        refuse(ends < starts, "ends before it starts")
+        refuse(ends < starts, "ends before it starts", "Swap its start and its end.")
         if self.out_of_bounds_policy == "error":
             advice = 'Pass out_of_bounds_policy="pad" or "trim_to_shape".'
             refuse((starts < 0) | (ends > shapes), "reaches outside the array", advice)
@@ -175,6 +177,7 @@ class NumpyReader(FileChoice):
 class NumpyDecoder(Operator):
     """Gives the array that the bytes of an .npy file hold."""
 
+    takes = Content.FILES
     devices = ("cpu",)
     inputs = ("data",)
 

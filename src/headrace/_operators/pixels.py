@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace._batch import Array, Batch
 from headrace._enums import DALIDataType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import (
     Hint,
     Maybe,
@@ -17,6 +17,7 @@ from headrace._graph.arguments import (
     Required,
     require,
 )
+from headrace._graph.contents import Content
 from headrace._graph.operator import Fusable, Pointwise, Step, constant_unless, operator
 from headrace._operators.layouts import check_per_channel, expect_images
 from headrace._operators.windows import FixedWindow, OutOfBounds
@@ -59,6 +60,8 @@ class CastLike(Pointwise):
 class Flip(Fusable):
     """Mirrors images, clips or volumes."""
 
+    takes = Content.IMAGES
+
     horizontal = PerSample(int, 1, "Swaps left and right, if not 0.")
     vertical = PerSample(int, 0, "Swaps top and bottom, if not 0.")
     depthwise = PerSample(int, 0, "Swaps a volume's front and back, if not 0.")
@@ -76,6 +79,8 @@ class Flip(Fusable):
 
 
 class Cropper(FixedWindow, OutOfBounds, Fusable):
+    takes = Content.IMAGES
+
     renamed_arguments: ClassVar[Mapping[str, str]] = {"output_dtype": "dtype"}
 
     image_type = Hint()
@@ -111,10 +116,14 @@ class CropMirrorNormalize(Cropper):
     """
 
     mirror = PerSample(int, 0, "Swaps left and right, if not 0.")
-    mean = PerSampleList(float, [0.0], "One value, or one for each channel.")
-    std = PerSampleList(float, [1.0], "One value, or one for each channel.")
-    scale = Option(values.real, 1.0, "Multiplies the normalised values.")
-    shift = Option(values.real, 0.0, "Is added last.")
+    mean = PerSampleList(
+        float, [0.0], "One value, or one for each channel.", row_must_be=rules.NOT_EMPTY
+    )
+    std = PerSampleList(
+        float, [1.0], "One value, or one for each channel.", row_must_be=rules.NOT_EMPTY
+    )
+    scale = Option(values.finite, 1.0, "Multiplies the normalised values.")
+    shift = Option(values.finite, 0.0, "Is added last.")
     dtype = Option(values.data_type(), DALIDataType.FLOAT, "The output's type.")
     output_layout = Option(
         values.text, "CHW", "The order of the output's axes. Empty keeps the input's."
@@ -137,7 +146,8 @@ class CropMirrorNormalize(Cropper):
         require(self.std != 0, "std", self.std, "other than 0")
         if len({self.mean.shape[1], self.std.shape[1]} - {1}) > 1:
             raise ArgumentError(
-                f"`mean` has {self.mean.shape[1]} values, but `std` has {self.std.shape[1]}."
+                f"`mean` has {self.mean.shape[1]} values, but `std` has {self.std.shape[1]}.",
+                "Give each one value, or one for each channel.",
             )
         scale = self.scale / self.std.astype(np.float64)
         return scale.astype(np.float32), (self.shift - self.mean * scale).astype(np.float32)

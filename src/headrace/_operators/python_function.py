@@ -9,17 +9,11 @@ import numpy as np
 from headrace._batch import Batch, Origins, Workspace
 from headrace._cuda.cupy_stream import cupy_on
 from headrace._graph import values
-from headrace._graph.arguments import Hint, Maybe, Option, Required
+from headrace._graph.arguments import Hint, Maybe, Option, Required, expect_arity
 from headrace._graph.operator import Operator, Step, operator
 from headrace._primitives import gather
 from headrace.errors import ArgumentError, ArgumentTypeError, Error, SampleError
 from headrace.tensors import TensorListCPU, TensorListGPU, _TensorList
-
-
-def _function(value: Any) -> Callable[..., Any]:
-    if not callable(value):
-        raise values.Mismatch("callable")
-    return value  # type: ignore[no-any-return]
 
 
 def _layouts(value: Any) -> str | list[str]:
@@ -54,7 +48,7 @@ class _UserFunction(Operator):
     callback_argument = "function"
     has_side_effects = True
 
-    function = Required(_function, "It gives one result for each output; several as a tuple.")
+    function = Required(values.function, "It gives one result for each output; several as a tuple.")
     num_outputs = Option(values.bounded(0), 1, "The number of outputs, which may be 0.")
     batch_processing = Option(
         values.boolean, False, "Calls the function once a batch, with a list for each input."
@@ -62,9 +56,12 @@ class _UserFunction(Operator):
     output_layouts = Maybe(_layouts, "One layout for all outputs, or a list for the first ones.")
 
     def check(self) -> None:
+        advice = "It gets one for each input. Bind anything else with functools.partial."
+        expect_arity("function", self.function, self.input_count, advice)
         if isinstance(layouts := self.output_layouts, list) and len(layouts) > self.num_outputs:
             raise ArgumentError(
-                f"There are {len(layouts)} `output_layouts` for num_outputs={self.num_outputs}."
+                f"There are {len(layouts)} `output_layouts` for num_outputs={self.num_outputs}.",
+                "Give at most one for each output.",
             )
 
     def output_count(self) -> int:
@@ -145,7 +142,10 @@ def _as_batch(workspace: Workspace, size: int, data: Any) -> Batch:
     if not isinstance(data, list):
         data = gather.view_dense(gather.borrow(workspace, data), workspace.gpu)
     if len(data) != size:
-        raise ArgumentError(f"The function returned {len(data)} samples for a batch of {size}.")
+        raise ArgumentError(
+            f"The function returned {len(data)} samples for a batch of {size}.",
+            "With batch_processing=True, return a list with one array for each sample.",
+        )
     if isinstance(data, Batch):
         return workspace.clone(data)
     return gather.gather_samples(workspace, data)

@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Maybe, PerSample, PerSampleList, PerSampleRagged, require
 from headrace._graph.operator import Seeded, Step, constant_unless, operator
 from headrace._native import Memory
@@ -21,16 +21,21 @@ class _Shaped(Seeded):
     optional_inputs = ("shape_like",)
 
     shape = PerSampleList(
-        int, None, "Each sample's shape. Without it or an input, a sample is one number."
+        int,
+        None,
+        "Each sample's shape. Without it or an input, a sample is one number.",
+        must_be=rules.at_least(0),
     )
 
     def check(self) -> None:
         if self.input_count > len(self.inputs) and self.given("shape"):
-            raise ArgumentError("The shape comes from either `shape` or the input, not both.")
+            raise ArgumentError(
+                "The shape comes from either `shape` or the input, not both.",
+                "Leave one of them out.",
+            )
 
     def output_shapes(self, step: Step, *like: Batch) -> Array:
         if self.given("shape"):
-            require(self.shape >= 0, "shape", self.shape, "at least 0")
             return self.shape
         return like[0].shapes if like else np.empty((step.size, 0), np.int64)
 
@@ -56,12 +61,11 @@ class CoinFlip(Generator):
 
     default_type = DALIDataType.INT32
 
-    probability = PerSample(float, 0.5, "The probability of 1.")
+    probability = PerSample(float, 0.5, "The probability of 1.", must_be=rules.SHARE)
 
     @constant_unless("probability")
     def distribution(self) -> Distribution:
         chance = self.probability
-        require((chance >= 0) & (chance <= 1), "probability", chance, "from 0 to 1")
         return Distribution(Kind.BERNOULLI, chance, chance)
 
 
@@ -72,7 +76,9 @@ class Uniform(Generator):
     range = PerSampleList(
         float, [-1.0, 1.0], "[low, high). Rounding to an integer `dtype` can reach high."
     )
-    values = PerSampleRagged(float, None, "The values to choose from, in place of `range`.")
+    values = PerSampleRagged(
+        float, None, "The values to choose from, in place of `range`.", any_number=True
+    )
 
     def check(self) -> None:
         super().check()
@@ -88,7 +94,8 @@ class Uniform(Generator):
             )
         if self.range.shape[1] != 2:
             raise ArgumentError(
-                f"`range` must be [low, high], but has length {self.range.shape[1]}."
+                f"`range` must be [low, high], but has length {self.range.shape[1]}.",
+                "Pass both ends, or use `values` for a list to choose from.",
             )
         low, high = self.range.T
         require(
@@ -104,12 +111,11 @@ class Uniform(Generator):
 class Normal(Generator):
     """Draws from a normal distribution."""
 
-    mean = PerSample(float, 0.0, "The distribution's mean.")
-    stddev = PerSample(float, 1.0, "Its standard deviation.")
+    mean = PerSample(float, 0.0, "The distribution's mean.", must_be=rules.FINITE)
+    stddev = PerSample(float, 1.0, "Its standard deviation.", must_be=rules.finite_from(0))
 
     @constant_unless("mean", "stddev")
     def distribution(self) -> Distribution:
-        require(self.stddev >= 0, "stddev", self.stddev, "at least 0")
         return Distribution(Kind.NORMAL, self.mean, self.stddev)
 
 
@@ -117,13 +123,13 @@ class Normal(Generator):
 class Beta(Generator):
     """Draws from a beta distribution, on [0, 1]."""
 
-    alpha = PerSample(float, 1.0, "The larger, the nearer to 1 the numbers are.")
-    beta = PerSample(float, 1.0, "The larger, the nearer to 0.")
+    alpha = PerSample(
+        float, 1.0, "The larger, the nearer to 1 the numbers are.", must_be=rules.POSITIVE
+    )
+    beta = PerSample(float, 1.0, "The larger, the nearer to 0.", must_be=rules.POSITIVE)
 
     @constant_unless("alpha", "beta")
     def distribution(self) -> Distribution:
-        for name, value in (("alpha", self.alpha), ("beta", self.beta)):
-            require((value > 0) & (value < np.inf), name, value, "finite and above 0")
         return Distribution(Kind.BETA, self.alpha, self.beta)
 
 
@@ -133,7 +139,12 @@ class Choice(_Shaped):
 
     inputs = ("a",)
 
-    p = PerSampleRagged(float, None, "Each item's probability. Without it, all are equal.")
+    p = PerSampleRagged(
+        float,
+        None,
+        "Each item's probability. Without it, all are equal.",
+        must_be=rules.at_least(0),
+    )
 
     def needs_on_own_device(self, index: int) -> bool:
         return False
@@ -143,7 +154,8 @@ class Choice(_Shaped):
         shapes, host = self.output_shapes(step, *like), workspace.at(Memory.HOST)
         if not items.ndim and NUMPY_TYPES[items.dtype].kind not in "iu":
             raise ArgumentTypeError(
-                f"A scalar `a` must be an integer, but is {NUMPY_TYPES[items.dtype]}."
+                f"A scalar `a` must be an integer, but is {NUMPY_TYPES[items.dtype]}.",
+                "Pass a count, or a list of the items to draw from.",
             )
         counts = items.shapes[:, 0] if items.ndim else host.bring(items).flat()
         require(counts > 0, "len(a)" if items.ndim else "a", counts, "at least 1")
@@ -162,13 +174,19 @@ class Choice(_Shaped):
         workspace.gather(target.address + sizes.cumsum() - sizes, sources, sizes)
         return [target]
 
+    @constant_unless("p")
+    def _sums(self) -> tuple[Array, Array]:
+        """How many probabilities each sample has, and their running sums."""
+        chances = self.p if self.given("p") else np.ones((1, 1))
+        sums = np.ma.filled(chances, 0).cumsum(axis=1, dtype=np.float64)
+        totals = sums[:, -1:].sum(axis=1)
+        require(abs(totals - 1) < 1e-4, "sum(p)", totals, "1", "Divide them by their sum.")
+        return np.ma.count(chances, axis=1), sums
+
     def _distribution(self, counts: Array) -> Distribution:
         if not self.given("p"):
             return Distribution(Kind.INDEX, counts, counts)
-        lengths, chances = np.ma.count(self.p, axis=1), np.ma.filled(self.p, 0)
+        lengths, sums = self._sums()
         require(lengths == counts, "len(p)", lengths, "the number of items in `a`")
-        require(chances >= 0, "p", chances, "at least 0")
-        sums = chances.cumsum(axis=1, dtype=np.float64)
-        require(abs(sums[:, -1] - 1) < 1e-4, "sum(p)", sums[:, -1], "1")
         firsts = np.arange(len(sums)) * sums.shape[1]
         return Distribution(Kind.WEIGHTED_INDEX, firsts, counts, (sums / sums[:, -1:]).ravel())

@@ -114,11 +114,13 @@ class Reader(Seeded):
     def check(self) -> None:
         if self.shard_id >= self.num_shards:
             raise ArgumentError(
-                f"`shard_id` is {self.shard_id}, but must be below num_shards={self.num_shards}."
+                f"`shard_id` is {self.shard_id}, but must be below num_shards={self.num_shards}.",
+                "Pass the rank as `shard_id`, and the world size as `num_shards`.",
             )
         if self.shuffle_after_epoch and (self.random_shuffle or self.stick_to_shard):
             raise ArgumentError(
-                "`shuffle_after_epoch` cannot go with `random_shuffle` or `stick_to_shard`."
+                "`shuffle_after_epoch` cannot go with `random_shuffle` or `stick_to_shard`.",
+                "Leave those out: it shuffles the whole data set already.",
             )
 
     def find_samples(self) -> Contents:
@@ -133,7 +135,10 @@ class Reader(Seeded):
         self._contents = self.find_samples()
         size = self._contents.size
         if size < self.num_shards:
-            raise ArgumentError(f"{size} samples are too few for num_shards={self.num_shards}.")
+            raise ArgumentError(
+                f"{size} samples are too few for num_shards={self.num_shards}.",
+                "Lower `num_shards`, or check that all of the data is found.",
+            )
         batches = -(-size // (self.num_shards * setup.batch_size))
         own_seed = self.shuffle_after_epoch_seed if self.shuffle_after_epoch else None
         shuffles = self.random_shuffle or self.shuffle_after_epoch
@@ -158,7 +163,8 @@ class Reader(Seeded):
         if archives is None or len(weights) != len(archives):
             where = "" if archives is None else f" in {len(archives):,} archives"
             raise ArgumentError(
-                f"There are {len(weights):,} `weights` for {size:,} samples{where}."
+                f"There are {len(weights):,} `weights` for {size:,} samples{where}.",
+                "Give one for each sample, in the order of the data set.",
             )
         return weights.repeat(archives)
 
@@ -168,7 +174,10 @@ class Reader(Seeded):
             weights, everywhere = np.zeros_like(weights), weights
             weights[own] = everywhere[own]
         if not weights.any():
-            raise ArgumentError(f"All samples that shard {self.shard_id} can draw have weight 0.")
+            raise ArgumentError(
+                f"All samples that shard {self.shard_id} can draw have weight 0.",
+                "Give some a positive weight.",
+            )
         return weights
 
     @property

@@ -174,18 +174,23 @@ class Normalize(OnAxes, Pointwise):
     mean = PerSampleTensor(float, None, "A number, or the input's shape with 1 on the axes.")
     stddev = PerSampleTensor(float, None, "The standard deviation, in the same form.")
     batch = Option(values.boolean, False, "Whether the statistics are those of the whole batch.")
-    scale = Option(values.real, 1.0, "The output's standard deviation.")
-    shift = Option(values.real, 0.0, "The output's mean.")
-    epsilon = Option(values.real, 0.0, "Is added to the variance.")
+    scale = Option(values.finite, 1.0, "The output's standard deviation.")
+    shift = Option(values.finite, 0.0, "The output's mean.")
+    epsilon = Option(values.finite, 0.0, "Is added to the variance.")
     ddof = _ddof()
     dtype = Option(values.data_type(), DALIDataType.FLOAT, "The output's type.")
 
     def check(self) -> None:
         super().check()
         if not self.epsilon >= 0:
-            raise ArgumentError(f"`epsilon` must be at least 0, but is {self.epsilon}.")
+            raise ArgumentError(
+                f"`epsilon` must be at least 0, but is {self.epsilon}.", "A usual value is 1e-5."
+            )
         if self.axes == [] or self.axis_names == "":
-            raise ArgumentError("There must be an axis to normalise along.")
+            raise ArgumentError(
+                "There must be an axis to normalise along.",
+                "Name one, or leave the argument out for all of them.",
+            )
 
     def express(self, step: Step, *inputs: Expression) -> Expression:
         (data,) = inputs

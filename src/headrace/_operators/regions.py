@@ -6,7 +6,7 @@ import numpy as np
 
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import (
     Argument,
     Maybe,
@@ -17,9 +17,10 @@ from headrace._graph.arguments import (
     Required,
     require,
 )
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Pointwise, Step, constant_unless, operator
 from headrace._operators.grids import expect_spatial
-from headrace._operators.layouts import refuse_encoded
+from headrace._operators.layouts import NAME_THE_AXES, refuse_encoded
 from headrace._operators.on_axes import OnAxes
 from headrace._primitives.canvas import Regions, erase, paste
 from headrace._primitives.expression import Expression, converted
@@ -33,7 +34,7 @@ def expect_layout(batch: Batch, *layouts: str) -> Batch:
         raise ArgumentError(
             f"The layout must be {' or '.join(layouts)}, with F before it for clips, but the input "
             f"is {batch.ndim}-D with the layout {batch.layout!r}.",
-            "fn.reshape(x, layout=...) names the axes, and fn.transpose orders them.",
+            NAME_THE_AXES,
         )
     return images
 
@@ -43,7 +44,8 @@ def _expect_fill(count: int, images: Batch) -> None:
         return
     if "C" not in images.layout:
         raise ArgumentError(
-            f"`fill_value` has {count} numbers, but the layout {images.layout!r} has no channels."
+            f"`fill_value` has {count} numbers, but the layout {images.layout!r} has no channels.",
+            "Give one number.",
         )
     channels = images.shapes[:, images.layout.index("C")]
     if not count or (channels != count).any():
@@ -64,19 +66,43 @@ class Erase(OnAxes):
     axes are all but C.
     """
 
-    anchor = PerSampleTensor(float, [], "Where the boxes start. Fractions are dropped.")
-    shape = PerSampleTensor(float, [], "Their extents.")
+    anchor = PerSampleTensor(
+        float, [], "Where the boxes start. Fractions are dropped.", must_be=rules.NOT_NAN
+    )
+    shape = PerSampleTensor(float, [], "Their extents.", must_be=rules.NOT_NAN)
     axis_names: Argument[str | None] = Argument(
         values.text, "HW", "The axes, by their letters. It wins over `axes`."
     )
-    fill_value = PerSampleList(float, [0.0], "One number, or one for each channel.")
+    fill_value = PerSampleList(
+        float,
+        [0.0],
+        "One number, or one for each channel.",
+        any_number=True,
+        row_must_be=rules.NOT_EMPTY,
+    )
     centered_anchor = Option(values.boolean, False, "Whether an anchor is its box's centre.")
     normalized_anchor = Option(values.boolean, False, "Whether anchors are shares of the extents.")
     normalized_shape = Option(values.boolean, False, "Whether shapes are.")
     normalized = Option(values.boolean, False, "Whether both are.")
 
+    def needs(self) -> Content | None:
+        return super().needs() if self.given("axes") else Content.IMAGES
+
     def check(self) -> None:
         self.refuse_together(["normalized"], ["normalized_anchor", "normalized_shape"])
+
+    def check_values(self) -> None:
+        if self._variables.isdisjoint(["anchor", "shape"]):
+            named = self.axis_names if self.given("axis_names") else self.axes
+            self._check_boxes(len(named) if named else 1)
+
+    def _check_boxes(self, axes: int) -> None:
+        counts, advice = self.anchor.counts, "Give each box a start and an extent along each axis."
+        require(
+            self.shape.counts == counts, "len(shape)", self.shape.counts, "that of `anchor`", advice
+        )
+        what = f"a multiple of {axes}, the number of axes"
+        require(counts % axes == 0, "len(anchor)", counts, what, advice)
 
     @constant_unless("fill_value")
     def _fills(self, dtype: DALIDataType) -> Array:
@@ -90,11 +116,10 @@ class Erase(OnAxes):
             layout = source.layout or expect_spatial(source)[0].layout
             axes = [axis for axis, name in enumerate(layout) if name != "C"]
         if not axes:
-            raise ArgumentError("There must be an axis to erase along.")
-        counts = self.anchor.counts
-        require(self.shape.counts == counts, "len(shape)", self.shape.counts, "that of `anchor`")
-        what = f"a multiple of {len(axes)}, for the axes {axes}"
-        require(counts % len(axes) == 0, "len(anchor)", counts, what)
+            raise ArgumentError(
+                "There must be an axis to erase along.", "Name one in `axes` or `axis_names`."
+            )
+        self._check_boxes(len(axes))
         _expect_fill(self.fill_value.shape[1], source)
         erased = erase(
             workspace,
@@ -114,11 +139,19 @@ class Erase(OnAxes):
 class GridMask(Pointwise):
     """Sets the squares of a regular grid to 0."""
 
-    tile = PerSample(int, 100, "The distance from one square to the next, in pixels.")
-    ratio = PerSample(float, 0.5, "A square's side, as a share of `tile`.")
-    angle = PerSample(float, 0.0, "The grid's turn about the top left corner, in radians.")
-    shift_x = PerSample(float, 0.0, "Its shift to the right, along its own turned axis.")
-    shift_y = PerSample(float, 0.0, "Its shift down.")
+    takes = Content.IMAGES
+
+    tile = PerSample(
+        int, 100, "The distance from one square to the next, in pixels.", must_be=rules.at_least(1)
+    )
+    ratio = PerSample(float, 0.5, "A square's side, as a share of `tile`.", must_be=rules.FINITE)
+    angle = PerSample(
+        float, 0.0, "The grid's turn about the top left corner, in radians.", must_be=rules.FINITE
+    )
+    shift_x = PerSample(
+        float, 0.0, "Its shift to the right, along its own turned axis.", must_be=rules.FINITE
+    )
+    shift_y = PerSample(float, 0.0, "Its shift down.", must_be=rules.FINITE)
 
     def express(self, step: Step, *inputs: Expression) -> Expression:
         (images,) = inputs
@@ -127,11 +160,9 @@ class GridMask(Pointwise):
         if not {"H", "W"} <= set(layout):
             raise ArgumentError(
                 f"The operator needs the axes H and W, but the input is {images.ndim}-D with the "
-                f"layout {images.layout!r}."
+                f"layout {images.layout!r}.",
+                (NAME_THE_AXES),
             )
-        require(self.tile > 0, "tile", self.tile, "at least 1")
-        for name in ("ratio", "angle", "shift_x", "shift_y"):
-            require(np.isfinite(getattr(self, name)), name, getattr(self, name), "finite")
         y, x = (images.coordinate(layout.index(name)) for name in "HW")
         cosine, sine, size = np.cos(self.angle), np.sin(self.angle), self.tile.astype(np.float32)
         tile, side = images.per_sample(size), images.per_sample(size * self.ratio)
@@ -151,25 +182,36 @@ class GridMask(Pointwise):
 class Paste(Operator):
     """Puts each HWC image on a larger canvas of one colour."""
 
+    takes = Content.IMAGES
     by_frame = True
 
-    ratio = PerSample(float, None, "The canvas's size over the image's, at least 1.", required=True)
+    ratio = PerSample(
+        float,
+        None,
+        "The canvas's size over the image's, at least 1.",
+        required=True,
+        must_be=rules.between(1, 2**24 - 1, "from 1 to 2^24"),
+    )
     fill_value = Required(values.list_of(values.real), "One number, or one for each channel.")
-    paste_x = PerSample(float, 0.5, "From 0, at the left edge, to 1, at the right.")
-    paste_y = PerSample(float, 0.5, "From 0, at the top, to 1, at the bottom.")
-    min_canvas_size = PerSample(float, 0.0, "The least height and width of the canvas.")
+    paste_x = PerSample(
+        float, 0.5, "From 0, at the left edge, to 1, at the right.", must_be=rules.SHARE
+    )
+    paste_y = PerSample(float, 0.5, "From 0, at the top, to 1, at the bottom.", must_be=rules.SHARE)
+    min_canvas_size = PerSample(
+        float,
+        0.0,
+        "The least height and width of the canvas.",
+        must_be=rules.between(0, 2**31, "from 0 to 2^31"),
+    )
     n_channels = Option(values.bounded(1), 3, "Has no effect: the images say how many they have.")
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         images = expect_layout(inputs[0], "HWC")
         _expect_fill(len(self.fill_value), images)
         ratio, least = self.ratio, self.min_canvas_size
-        require((ratio >= 1) & (ratio < 2**24), "ratio", ratio, "from 1 to 2^24")
-        require((least >= 0) & (least < 2**31), "min_canvas_size", least, "from 0 to 2^31")
         shapes, anchors = images.shapes.copy(), np.zeros_like(images.shapes)
         for axis, name in enumerate(("paste_y", "paste_x")):
             share, extents = getattr(self, name), images.shapes[:, axis]
-            require((share >= 0) & (share <= 1), name, share, "from 0 to 1")
             shapes[:, axis] = np.maximum(ratio * extents.astype(np.float32), least)
             anchors[:, axis] = share * (shapes[:, axis] - extents).astype(np.float32)
         target = workspace.allocate(shapes, images.dtype, images.layout, images.origins)
@@ -186,7 +228,8 @@ class Paste(Operator):
 
 
 def _per_region(kind: type[int] | type[float], doc: str) -> PerSampleTensor:
-    return PerSampleTensor(kind, None, doc, per_frame=True)
+    rule = rules.SHARE if kind is float else rules.at_least(0)
+    return PerSampleTensor(kind, None, doc, per_frame=True, must_be=rule)
 
 
 @operator("multi_paste")
@@ -197,6 +240,7 @@ class MultiPaste(Operator):
     input. Anchors and shapes have a row (y, x) for each region.
     """
 
+    takes = Content.IMAGES
     inputs = ("input",)
     variadic_inputs = "inputs"
     by_frame = True
@@ -208,14 +252,23 @@ class MultiPaste(Operator):
     out_anchors_rel = _per_region(float, "The same, as shares of the canvas's extents.")
     shapes = _per_region(int, "Their extents. Without it, they reach the image's end.")
     shapes_rel = _per_region(float, "The same, as shares of the images' extents.")
-    output_size = PerSampleList(int, None, "(height, width). Without it, that of all the images.")
+    output_size = PerSampleList(
+        int,
+        None,
+        "(height, width). Without it, that of all the images.",
+        must_be=rules.at_least(0),
+        row_must_be=rules.of_length("(height, width)", 2),
+    )
     dtype = Maybe(values.data_type(), "The output's type, if it is not the input's.")
 
     def check(self) -> None:
         for name in ("in_anchors", "out_anchors", "shapes"):
             self.refuse_together([name], [f"{name}_rel"])
         if self.given("in_ids") and self.input_count > 1:
-            raise ArgumentError(f"`in_ids` goes with one input, but there are {self.input_count}.")
+            raise ArgumentError(
+                f"`in_ids` goes with one input, but there are {self.input_count}.",
+                "Leave it out, or pass one input.",
+            )
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         batches = [expect_layout(batch, "HWC") for batch in inputs]
@@ -223,7 +276,8 @@ class MultiPaste(Operator):
         if odd := next((batch for batch in batches if batch.dtype != first.dtype), None):
             raise ArgumentTypeError(
                 f"The inputs must have one type, but there are {NUMPY_TYPES[first.dtype]} and "
-                f"{NUMPY_TYPES[odd.dtype]}."
+                f"{NUMPY_TYPES[odd.dtype]}.",
+                "Give them one, with fn.cast.",
             )
         all_shapes = np.concatenate([batch.shapes for batch in batches])
         counts, sources = self._sources(step, len(batches))
@@ -271,12 +325,14 @@ class MultiPaste(Operator):
         if (odd := (ids < 0) | (ids >= len(frames))).any():
             raise ArgumentError(
                 f"`in_ids` must be from 0 to {len(frames) - 1}, but has {ids[odd][0]}.",
+                "Draw them with fn.batch_permutation.",
                 sample=int(owners[odd][0]),
             )
         if (odd := frames[ids] != frames[clips]).any():
             raise ArgumentError(
                 f"`in_ids` names a clip of {frames[ids[odd][0]]} frames for one of "
                 f"{frames[clips[odd][0]]}.",
+                "Give all clips one length.",
                 sample=int(owners[odd][0]),
             )
         return counts, firsts[ids] + owners - firsts[clips]
@@ -284,10 +340,7 @@ class MultiPaste(Operator):
     def _canvases(self, all_shapes: Array, samples: int) -> Array:
         shapes = all_shapes[:samples].copy()
         if self.given("output_size"):
-            size = self.output_size
-            fits = (size >= 0).all(axis=1) & (size.shape[1] == 2)
-            require(fits, "output_size", size, "(height, width)")
-            shapes[:, :2] = size
+            shapes[:, :2] = self.output_size
         elif (odd := (all_shapes[:, :2] != shapes[0, :2]).any(axis=1)).any():
             raise ArgumentError(
                 f"The images differ in shape: {shapes[0].tolist()} and "
@@ -308,11 +361,6 @@ class MultiPaste(Operator):
             require(batch.counts == 2 * counts, f"{given}.shape", batch.shapes, what)
             pairs = batch.flat().reshape(-1, 2)
             if given != name:
-                if (odd := ~((pairs >= 0) & (pairs <= 1)).all(axis=1)).any():
-                    raise ArgumentError(
-                        f"`{given}` must be from 0 to 1, but has {pairs[odd][0].tolist()}.",
-                        sample=int(counts.cumsum().searchsorted(odd.argmax(), "right")),
-                    )
                 pairs = to_whole(pairs * shapes[:, :2].astype(np.float32))
             rows[:, :2] = pairs
         return rows

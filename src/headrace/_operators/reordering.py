@@ -34,6 +34,7 @@ def _check_indices(name: str, indices: Array, sizes: Array, samples: Array, with
         raise ArgumentIndexError(
             f"`{name}` has the index {indices[i]}, which is out of range for {within}, whose size "
             f"is {sizes[i]}.",
+            "Indices count from 0, and none may be negative.",
             sample=int(samples[i]),
         )
 
@@ -54,7 +55,10 @@ class ElementExtract(Operator):
 
     def check(self) -> None:
         if not self.element_map:
-            raise ArgumentError("`element_map` must have at least one index.")
+            raise ArgumentError(
+                "`element_map` must have at least one index.",
+                "List the frames to take, as in element_map=[0].",
+            )
 
     def output_count(self) -> int:
         return len(self.element_map)
@@ -105,7 +109,8 @@ class _OneForEachSample(PerSample):
     def of_constant(self, value: Any, samples: int) -> Array:
         if len(value) != samples:
             raise ArgumentError(
-                f"`{self.name}` has {len(value)} numbers, but the batch has {samples} samples."
+                f"`{self.name}` has {len(value)} numbers, but the batch has {samples} samples.",
+                "Give one for each sample, or draw them with fn.batch_permutation.",
             )
         return np.array(value, self.dtype)
 

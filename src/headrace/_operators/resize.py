@@ -7,7 +7,7 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Array, Batch
 from headrace._enums import DALIInterpType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import (
     Hint,
     Maybe,
@@ -15,8 +15,8 @@ from headrace._graph.arguments import (
     PerSample,
     PerSampleList,
     Required,
-    require,
 )
+from headrace._graph.contents import Content
 from headrace._graph.operator import Fusable, Operator, Step, constant_unless, operator
 from headrace._operators.axes import for_each_axis
 from headrace._operators.layouts import expect_images, spatial_axes
@@ -28,17 +28,19 @@ from headrace.errors import ArgumentError
 # In the order of ResizeMode in resize_sizes.h.
 _MODES = ("default", "stretch", "not_larger", "not_smaller")
 
-_interpolation = values.member_of(DALIInterpType)
+
+_ROI = rules.between(-(2**24), 2**24, "within 2^24 of 0")
+
+
+def _filter(default: DALIInterpType | None, doc: str) -> PerSample:
+    rule = rules.between(0, len(DALIInterpType) - 1, "one of types.INTERP_*")
+    return PerSample(int, default, doc, values.member_of(DALIInterpType), must_be=rule)
 
 
 class Resampler(Operator):
-    interp_type = PerSample(int, DALIInterpType.INTERP_LINEAR, "The filter.", _interpolation)
-    min_filter = PerSample(
-        int, None, "The filter for shrinking, in place of `interp_type`.", _interpolation
-    )
-    mag_filter = PerSample(
-        int, None, "The filter for enlarging, in place of `interp_type`.", _interpolation
-    )
+    interp_type = _filter(DALIInterpType.INTERP_LINEAR, "The filter.")
+    min_filter = _filter(None, "The filter for shrinking, in place of `interp_type`.")
+    mag_filter = _filter(None, "The filter for enlarging, in place of `interp_type`.")
     antialias = Option(
         values.boolean, True, "Widens the filter when shrinking, unless it is INTERP_NN."
     )
@@ -49,13 +51,6 @@ class Resampler(Operator):
     def _filter(self, name: str) -> Array:
         chosen = (self.given(name, "interp_type") or ["interp_type"])[0]
         filters: Array = getattr(self, chosen)
-        if self.given(chosen):
-            require(
-                (filters >= 0) & (filters < len(DALIInterpType)),
-                chosen,
-                filters,
-                "one of types.INTERP_*",
-            )
         return filters
 
     @constant_unless("interp_type", "min_filter", "mag_filter")
@@ -64,6 +59,8 @@ class Resampler(Operator):
 
 
 class ImageResampler(Resampler, Fusable):
+    takes = Content.IMAGES
+
     def primitives(self) -> Sequence[Primitive]:
         return (Primitive.RESAMPLE,)
 
@@ -87,9 +84,15 @@ class RegionResampler(Resampler):
         values.boolean, True, "Keeps the exact scale of a fractional size, about the centre."
     )
     roi_start = PerSampleList(
-        float, None, "Where the region to resize starts. It mirrors if that is after its end."
+        float,
+        None,
+        "Where the region to resize starts. It mirrors if that is after its end.",
+        must_be=_ROI,
+        row_must_be=rules.NOT_EMPTY,
     )
-    roi_end = PerSampleList(float, None, "Where the region ends.")
+    roi_end = PerSampleList(
+        float, None, "Where the region ends.", must_be=_ROI, row_must_be=rules.NOT_EMPTY
+    )
     roi_relative = Option(
         values.boolean, False, "Takes the region as shares of the input, not as pixels."
     )
@@ -98,7 +101,19 @@ class RegionResampler(Resampler):
         super().check()
         self.require_together("roi_start", "roi_end")
         if self.max_size is not None and not all(bound > 0 for bound in self.max_size):
-            raise ArgumentError(f"`max_size` must be above 0, but is {self.max_size}.")
+            raise ArgumentError(
+                f"`max_size` must be above 0, but is {self.max_size}.", "Leave it out for no bound."
+            )
+
+    def check_sizes(self, *names: str) -> None:
+        """For constants. A size beyond all limits is fine if something else bounds it."""
+        is_bounded = self.max_size or self.mode == "not_larger"
+        for name in self.known(*names):
+            sizes = np.abs(value := getattr(self, name))
+            if not (sizes <= (np.inf if is_bounded else 2**24)).all():
+                raise ArgumentError(
+                    f"`{name}` must be at most 2^24, but is {value}.", "Give the size in pixels."
+                )
 
     def settle(
         self,
@@ -122,21 +137,31 @@ class RegionResampler(Resampler):
     @constant_unless()
     def _bounds(self, axes: int) -> list[float]:
         bounds = for_each_axis("max_size", np.array([self.max_size or [np.inf]]), axes)
-        return [float(bound) for bound in np.broadcast_to(bounds[0], axes)]
+        return [float(bound) for bound in bounds[0]]
 
 
 class ImageResizer(RegionResampler, ImageResampler):
     size = PerSampleList(
-        float, None, "The output's (H, W) or (D, H, W). One number serves all axes."
+        float,
+        None,
+        "The output's (H, W) or (D, H, W). One number serves all axes.",
+        must_be=rules.NOT_NAN,
+        row_must_be=rules.of_length("one number, (H, W) or (D, H, W)", 1, 2, 3),
     )
-    resize_x = PerSample(float, None, "The output's width.")
-    resize_y = PerSample(float, None, "The output's height.")
-    resize_z = PerSample(float, None, "The output's depth.")
+    resize_x = PerSample(float, None, "The output's width.", must_be=rules.NOT_NAN)
+    resize_y = PerSample(float, None, "The output's height.", must_be=rules.NOT_NAN)
+    resize_z = PerSample(float, None, "The output's depth.", must_be=rules.NOT_NAN)
     resize_shorter = PerSample(
-        float, None, "The size of the shorter side. The others keep their proportion."
+        float,
+        None,
+        "The size of the shorter side. The others keep their proportion.",
+        must_be=rules.NOT_NAN,
     )
     resize_longer = PerSample(
-        float, None, "The size of the longer side. The others keep their proportion."
+        float,
+        None,
+        "The size of the longer side. The others keep their proportion.",
+        must_be=rules.NOT_NAN,
     )
 
     def check(self) -> None:
@@ -148,6 +173,7 @@ class ImageResizer(RegionResampler, ImageResampler):
             ["resize_longer"],
         )
         self.refuse_together(*ways)
+        self.check_sizes(*(name for way in ways for name in way))
         self.refuse_together(["mode"], ["resize_shorter", "resize_longer"])
         if not any(self.given(*way) for way in ways):
             raise ArgumentError(
@@ -248,7 +274,8 @@ class RandomResizedCrop(RandomWindow, ImageResampler):
         expect_images(view)
         if "D" in view.layout:
             raise ArgumentError(
-                f"The operator takes images and clips, but the input's layout is {view.layout!r}."
+                f"The operator takes images and clips, but the input's layout is {view.layout!r}.",
+                "For volumes, use fn.crop and fn.resize.",
             )
         stretches = np.empty((view.samples, 2, 3))
         for column, (start, length) in enumerate(self.window(view, step).values()):

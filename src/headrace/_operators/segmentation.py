@@ -7,7 +7,7 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import (
     Maybe,
     Option,
@@ -16,8 +16,9 @@ from headrace._graph.arguments import (
     PerSampleRagged,
     require,
 )
-from headrace._graph.operator import Seeded, Setup, Step, operator
-from headrace._operators.box_lists import ComputedOnHost, expect_type, one_for_each_axis, rows_of
+from headrace._graph.operator import Seeded, Setup, Step, constant_unless, operator
+from headrace._operators.axes import for_each_axis
+from headrace._operators.box_lists import ComputedOnHost, expect_type, rows_of
 from headrace.errors import ArgumentError, ArgumentTypeError
 
 _CACHE_BYTES = 256 << 20
@@ -32,7 +33,9 @@ class RandomObjectBBox(Seeded, ComputedOnHost):
     is the whole input.
     """
 
-    foreground_prob = PerSample(float, 1.0, "The probability of an object, not the whole input.")
+    foreground_prob = PerSample(
+        float, 1.0, "The probability of an object, not the whole input.", must_be=rules.SHARE
+    )
     background = PerSample(
         int, 0, "The label of no object. Left out, it is 0, or below `classes` if they have 0."
     )
@@ -41,6 +44,7 @@ class RandomObjectBBox(Seeded, ComputedOnHost):
         float,
         None,
         "Each class's weight. Without `classes`, they count from 0 and skip the background.",
+        must_be=rules.finite_from(0),
     )
     ignore_class = Option(values.boolean, False, "Whether all objects are equally likely.")
     threshold = PerSampleList(int, None, "A box's least size along each axis.")
@@ -60,7 +64,8 @@ class RandomObjectBBox(Seeded, ComputedOnHost):
     def check(self) -> None:
         if self.ignore_class and (self.given("classes", "class_weights") or self.output_class):
             raise ArgumentError(
-                "`ignore_class` cannot go with `classes`, `class_weights` or `output_class`."
+                "`ignore_class` cannot go with `classes`, `class_weights` or `output_class`.",
+                "Leave them out, or let the operator draw a class.",
             )
 
     def output_count(self) -> int:
@@ -70,14 +75,13 @@ class RandomObjectBBox(Seeded, ComputedOnHost):
         super().prepare(setup)
         self._cache = _native.ObjectCache(_CACHE_BYTES) if self.cache_objects else None
 
+    @constant_unless("background", "classes", "class_weights")
     def _classes(self) -> tuple[Array, Array | None, Array | None, Array | None]:
         """Each sample's background, classes, weights and number of classes."""
         background, weights, counts = self.background, None, None
         if self.given("class_weights"):
             weights = np.ma.filled(self.class_weights, 0)
             counts = np.ma.count(self.class_weights, axis=1)
-            valid = (weights >= 0) & np.isfinite(weights)
-            require(valid, "class_weights", weights, "finite and at least 0")
         if not self.given("classes"):
             if weights is None:
                 return background, None, None, None
@@ -99,10 +103,10 @@ class RandomObjectBBox(Seeded, ComputedOnHost):
         if NUMPY_TYPES[maps.dtype].kind == "f" or not maps.ndim:
             raise ArgumentTypeError(
                 "The input must be a map of integer labels, but is "
-                f"{maps.ndim}-D {NUMPY_TYPES[maps.dtype]}."
+                f"{maps.ndim}-D {NUMPY_TYPES[maps.dtype]}.",
+                "Pass the mask, and round it with fn.cast if it is float.",
             )
         chance = self.foreground_prob
-        require((chance >= 0) & (chance <= 1), "foreground_prob", chance, "from 0 to 1")
         require(maps.shapes < 2**31, "input.shape", maps.shapes, "below 2^31")
         has_threshold = self.given("threshold") and self.threshold.size
         boxes = np.empty((len(maps), 2 * maps.ndim), np.int32)
@@ -116,7 +120,7 @@ class RandomObjectBBox(Seeded, ComputedOnHost):
             step.positions,
             chance,
             *self._classes(),
-            self._least_extents(maps.ndim) if has_threshold else None,
+            for_each_axis("threshold", self.threshold, maps.ndim) if has_threshold else None,
             self.k_largest or 2**62,
             self.ignore_class,
             self._cache,
@@ -131,18 +135,15 @@ class RandomObjectBBox(Seeded, ComputedOnHost):
             require(narrow == labels, "label", labels, "an int32 for `output_class`")
         return [Batch.of_dense(result.copy(), origins=maps.origins) for result in results]
 
-    def _least_extents(self, axes: int) -> Array:
-        if self.threshold.shape[1] == 1:
-            return self.threshold.repeat(axes, axis=1)
-        return one_for_each_axis("threshold", self.threshold, axes)
-
 
 @operator("segmentation.random_mask_pixel")
 class RandomMaskPixel(Seeded, ComputedOnHost):
     """Draws one of a mask's pixels, and gives its coordinates."""
 
     foreground = PerSample(int, 0, "Whether to draw from the foreground only, if there is any.")
-    threshold = PerSample(float, 0.0, "The foreground is what lies above this.")
+    threshold = PerSample(
+        float, 0.0, "The foreground is what lies above this.", must_be=rules.NOT_NAN
+    )
     value = PerSample(int, None, "The foreground is what equals this, in place of `threshold`.")
 
     def check(self) -> None:
@@ -191,7 +192,8 @@ class SelectMasks(ComputedOnHost):
         if ids.ndim > 1 or (polygons.ndim, vertices.ndim) != (2, 2):
             raise ArgumentError(
                 "`mask_ids`, `polygons` and `vertices` must have 1, 2 and 2 axes, but have "
-                f"{ids.ndim}, {polygons.ndim} and {vertices.ndim}."
+                f"{ids.ndim}, {polygons.ndim} and {vertices.ndim}.",
+                "Pass the ids as a list, and the other two as fn.readers.coco gives them.",
             )
         has_three_columns = (polygons.shapes[:, 1] == 3) | (polygons.shapes[:, 0] == 0)
         require(has_three_columns, "polygons.shape", polygons.shapes, "(n, 3)")

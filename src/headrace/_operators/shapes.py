@@ -7,8 +7,9 @@ import numpy as np
 
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Maybe, Option, PerSampleList, Required, require
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
 from headrace._operators.axes import (
     axis_indices,
@@ -18,6 +19,7 @@ from headrace._operators.axes import (
     with_axes,
     without_axes,
 )
+from headrace._operators.on_axes import TakesAxes
 from headrace.errors import ArgumentError
 
 
@@ -26,7 +28,13 @@ def shapes_as(shapes: Array, dtype: DALIDataType) -> Array:
     with np.errstate(over="ignore"):
         converted = shapes.astype(NUMPY_TYPES[dtype], copy=False)
     if converted is not shapes:
-        require(converted == shapes, "shape", shapes, f"small enough for {dtype.name}")
+        require(
+            converted == shapes,
+            "shape",
+            shapes,
+            f"small enough for {dtype.name}",
+            "Choose a wider `dtype`.",
+        )
     return converted
 
 
@@ -69,9 +77,17 @@ class Reshape(Operator):
     optional_inputs = ("shape_input",)
 
     shape = PerSampleList(int, None, "The new shape. It may also come as a second input.")
-    rel_shape = PerSampleList(float, None, "The new shape, as multiples of the input's extents.")
+    rel_shape = PerSampleList(
+        float,
+        None,
+        "The new shape, as multiples of the input's extents.",
+        must_be=rules.between(-(2**31), 2**31, "within 2^31 of 0"),
+    )
     src_dims = PerSampleList(
-        int, None, "For each new axis, the input's axis whose extent it takes, or -1 for 1."
+        int,
+        None,
+        "For each new axis, the input's axis whose extent it takes, or -1 for 1.",
+        must_be=rules.at_least(-1),
     )
     layout = Maybe(values.text, "The new layout. Without it, one that still fits is kept.")
 
@@ -82,9 +98,15 @@ class Reshape(Operator):
         self.refuse_together(["shape"], ["rel_shape", "src_dims"])
         ways = self.given("shape", "rel_shape", "src_dims")
         if self.input_count > 1 and ways:
-            raise ArgumentError(f"The shape comes from either `{ways[0]}` or an input, not both.")
+            raise ArgumentError(
+                f"The shape comes from either `{ways[0]}` or an input, not both.",
+                "Leave one of them out.",
+            )
         if self.input_count == 1 and not ways and not self.given("layout", "dtype"):
-            raise ArgumentError("Neither a new shape nor a new layout is given.")
+            raise ArgumentError(
+                "Neither a new shape nor a new layout is given.",
+                "Pass shape, rel_shape, src_dims or layout.",
+            )
 
     def output_type(self, batch: Batch) -> DALIDataType:
         return batch.dtype
@@ -99,6 +121,11 @@ class Reshape(Operator):
         result = reshaped(replace(batch, dtype=dtype), shapes, layout)
         # A wider type may need an alignment that the user's own array does not have.
         return [workspace.clone(result) if batch.address % itemsize else result]
+
+    def check_values(self) -> None:
+        for name in self.known("shape", "rel_shape"):
+            rows = getattr(self, name)
+            require((rows < 0).sum(axis=1) < 2, name, rows, "negative in at most one place")
 
     def _requested(self, batch: Batch, shape_input: Batch | None = None) -> Array:
         if shape_input is not None:
@@ -118,12 +145,14 @@ class Reshape(Operator):
         shares, (_, known) = self.rel_shape, extents.shape
         count = shares.shape[1]
         if self.given("src_dims") and count != known:
-            raise ArgumentError(f"`rel_shape` has {count} numbers, but `src_dims` has {known}.")
+            raise ArgumentError(
+                f"`rel_shape` has {count} numbers, but `src_dims` has {known}.",
+                "Give one number in each for every new axis.",
+            )
         if not self.given("src_dims") and count >= known:
             fits = (shares[:, -1] < 0) & (count == known)
             rule = f"at most {known - 1} numbers, and perhaps a negative one after them"
             require(fits, "rel_shape", shares, rule)
-        require(np.abs(shares) < 2.0**31, "rel_shape", shares, "within 2^31 of 0")
         exact = np.minimum(shares * extents[:, :count] + 0.5, 2.0**62)
         return np.where(shares < 0, -1, exact).astype(np.int64)
 
@@ -144,6 +173,8 @@ class Reshape(Operator):
             raise ArgumentError(
                 f"A sample of shape {tuple(batch.shapes[i].tolist())} has {batch.counts[i]} "
                 f"elements ({size[i]} bytes), so it cannot take the shape {wanted}{unit}.",
+                "The shape is one sample's, and -1 takes what is left. To change the size, use "
+                "fn.resize.",
                 sample=i,
             )
         return shapes
@@ -175,8 +206,12 @@ class ExpandDims(Operator):
         if len(self.new_axis_names) not in (0, len(self.axes)):
             raise ArgumentError(
                 f"`new_axis_names` is {self.new_axis_names!r}, but there are {len(self.axes)} "
-                "new axes."
+                "new axes.",
+                "Give one letter for each of `axes`.",
             )
+
+    def needs(self) -> Content | None:
+        return Content.TENSORS if self.new_axis_names else None
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         (batch,) = inputs
@@ -186,16 +221,20 @@ class ExpandDims(Operator):
 
 
 @operator("squeeze")
-class Squeeze(Operator):
+class Squeeze(TakesAxes):
     """Removes axes. The number of elements must stay the same."""
 
     axes = PerSampleList(int, None, "The axes to remove, which are the same for all samples.")
     axis_names = Maybe(values.text, "In place of `axes`: their letters.")
 
     def check(self) -> None:
+        super().check()
         self.refuse_together(["axes"], ["axis_names"])
         if not self.given("axes", "axis_names"):
-            raise ArgumentError("Either `axes` or `axis_names` must say which axes to remove.")
+            raise ArgumentError(
+                "Either `axes` or `axis_names` must say which axes to remove.",
+                "Pass one of them, as in axes=[0].",
+            )
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         (batch,) = inputs
@@ -204,7 +243,13 @@ class Squeeze(Operator):
         else:
             axes = named_axes("axis_names", self.axis_names, batch.layout)
         result = removing_axes(batch, axes)
-        require(result.counts == batch.counts, "shape", batch.shapes, f"1 along the axes {axes}")
+        require(
+            result.counts == batch.counts,
+            "shape",
+            batch.shapes,
+            f"1 along the axes {axes}",
+            "To drop a longer axis, index it, as in x[0].",
+        )
         return [result]
 
 
@@ -217,7 +262,10 @@ class PerFrame(Operator):
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         (batch,) = inputs
         if not batch.ndim:
-            raise ArgumentError("The samples are scalars, so they have no axis for frames.")
+            raise ArgumentError(
+                "The samples are scalars, so they have no axis for frames.",
+                "Give a value for each frame, as with shape=[frames].",
+            )
         if batch.layout[:1] not in ("", "F") and not self.replace:
             raise ArgumentError(
                 f"The input's layout is {batch.layout!r}, which does not start with F.",

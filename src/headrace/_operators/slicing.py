@@ -6,8 +6,9 @@ import numpy as np
 
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Maybe, Option, PerSample, PerSampleList, require
+from headrace._graph.contents import Content
 from headrace._graph.operator import Fusable, Step, operator
 from headrace._operators.axes import axis_indices, for_each_axis, input_rows
 from headrace._operators.windows import (
@@ -87,7 +88,8 @@ class RandomCropGenerator(RandomWindow):
         shapes = input_rows("shape", int, inputs[0])
         if shapes.shape[1] not in (2, 3):
             raise ArgumentError(
-                f"`shape` must be (H, W) or (H, W, C), but has length {shapes.shape[1]}."
+                f"`shape` must be (H, W) or (H, W, C), but has length {shapes.shape[1]}.",
+                "Pass images.shape(), or the output of fn.peek_image_shape.",
             )
         require((shapes >= 0) & (shapes <= LARGEST_EXTENT), "shape", shapes, "from 0 to 2^30")
         windows = self.draw(step, shapes[:, 0].copy(), shapes[:, 1].copy()).astype(np.int32)
@@ -105,10 +107,21 @@ class Pad(ChosenAxes, Fusable):
     shape = PerSampleList(
         int, None, "The least extent along each of the axes. -1 means the largest in the batch."
     )
-    align = PerSampleList(int, None, "Rounds the extents up to a multiple of this.")
-    fill_value = PerSample(
-        float, 0.0, "What to pad with. For an integer type it is truncated, and wraps around."
+    align = PerSampleList(
+        int,
+        None,
+        "Rounds the extents up to a multiple of this.",
+        must_be=rules.between(1, 2**31 - 1, "1 to 2^31 - 1"),
     )
+    fill_value = PerSample(
+        float,
+        0.0,
+        "What to pad with. For an integer type it is truncated, and wraps around.",
+        any_number=True,
+    )
+
+    def check_values(self) -> None:
+        self.check_lengths("shape", "align")
 
     def primitives(self) -> Sequence[Primitive]:
         return Primitive.PAD, Primitive.CROP
@@ -122,7 +135,6 @@ class Pad(ChosenAxes, Fusable):
             require(least < 2**40, "shape", least, "below 2^40")
             sizes = np.where(least > 0, np.maximum(least, shapes[chosen]), sizes)
         if self.given("align") and self.align.size:
-            require((self.align > 0) & (self.align < 2**31), "align", self.align, "1 to 2^31 - 1")
             sizes = sizes + -sizes % for_each_axis("align", self.align, axes.shape[1])
         padded = shapes.copy()
         padded[chosen] = sizes
@@ -150,13 +162,22 @@ class Transpose(Fusable):
     transpose_layout = Option(values.boolean, True, "Moves the axes' letters with them.")
     output_layout = Maybe(values.text, "The output's layout. It only names the axes.")
 
+    def check(self) -> None:
+        axis_indices("perm", self.perm or (), len(self.perm or ()))
+
+    def needs(self) -> Content | None:
+        return Content.TENSORS if len(self.perm or ()) > 1 else None
+
     def primitives(self) -> Sequence[Primitive]:
         return (Primitive.TRANSPOSE,)
 
     def lower(self, view: View, step: Step, *other_inputs: Batch) -> None:
         order, layout = self.perm or range(view.ndim)[::-1], view.layout
         if len(order) != view.ndim:
-            raise ArgumentError(f"`perm` has {len(order)} axes, but the samples have {view.ndim}.")
+            raise ArgumentError(
+                f"`perm` has {len(order)} axes, but the samples have {view.ndim}.",
+                "List each axis of a sample once. The batch is not an axis.",
+            )
         view.permute(axis_indices("perm", order, view.ndim))
         if self.output_layout or not self.transpose_layout:
             view.rename(self.output_layout or layout)

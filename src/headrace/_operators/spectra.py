@@ -10,8 +10,9 @@ from headrace._batch import Array, Batch, Workspace
 from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Maybe, Option, require
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Setup, Step, operator
-from headrace._operators.audio import as_floats, finite, require_mono, within
+from headrace._operators.audio import as_floats, require_mono
 from headrace._operators.axes import axis_index
 from headrace._primitives import signals
 from headrace._primitives.expression import Expression
@@ -32,12 +33,14 @@ def _power() -> Option[int]:
 class Spectrogram(Operator):
     """Gives the spectra of windows on a mono clip, with nfft // 2 + 1 frequencies each."""
 
+    takes = Content.SOUND
+
     nfft = Maybe(
         values.bounded(1, LONGEST_FFT), "The transform's size, if it is more than the window's."
     )
     window_length = Option(values.bounded(1, LONGEST_FFT), 512, "The number of values in a window.")
     window_step = Option(values.bounded(1), 256, "The distance between windows.")
-    window_fn = Maybe(values.list_of(finite), "The window's weights, if not Hann's.")
+    window_fn = Maybe(values.list_of(values.finite), "The window's weights, if not Hann's.")
     power = _power()
     center_windows = Option(
         values.boolean, True, "Centres windows on the steps. If not, they lie wholly in the clip."
@@ -51,11 +54,13 @@ class Spectrogram(Operator):
         length = self.window_length
         if self.nfft and self.nfft < length:
             raise ArgumentError(
-                f"`nfft` is {self.nfft}, but must be at least window_length={length}."
+                f"`nfft` is {self.nfft}, but must be at least window_length={length}.",
+                "Raise `nfft`, or leave it out.",
             )
         if self.window_fn and len(self.window_fn) != length:
             raise ArgumentError(
-                f"`window_fn` has {len(self.window_fn)} weights, but window_length={length}."
+                f"`window_fn` has {len(self.window_fn)} weights, but window_length={length}.",
+                "Give one weight for each value of the window.",
             )
 
     def prepare(self, setup: Setup) -> None:
@@ -83,6 +88,8 @@ class Spectrogram(Operator):
 class PowerSpectrum(Operator):
     """Gives the spectrum along an axis, with nfft // 2 + 1 frequencies."""
 
+    takes = Content.SOUND
+
     nfft = Maybe(values.bounded(1, LONGEST_FFT), "The axis is cut, or padded with zeros, to this.")
     axis = Option(values.int32, -1, "The axis to transform.")
     power = _power()
@@ -91,12 +98,20 @@ class PowerSpectrum(Operator):
         source = as_floats(workspace, inputs[0])
         axis = axis_index("axis", self.axis, source.ndim)
         nfft = np.full(len(source), self.nfft) if self.nfft else source.shapes[:, axis]
-        require(nfft <= LONGEST_FFT, "nfft", nfft, f"at most {LONGEST_FFT:,}")
+        require(
+            nfft <= LONGEST_FFT,
+            "nfft",
+            nfft,
+            f"at most {LONGEST_FFT:,}",
+            "Pass `nfft`, or use fn.spectrogram.",
+        )
         return [signals.spectrum(workspace, source, axis, nfft, self.power)]
 
 
 class _MatrixFilter(Operator):
     """Multiplies along an axis by a matrix that follows from the axis's length."""
+
+    takes = Content.SOUND
 
     def matrix(self, length: int) -> Array:
         raise NotImplementedError
@@ -127,9 +142,9 @@ class MelFilterBank(_MatrixFilter):
     """
 
     nfilter = Option(values.bounded(1, _MOST_FILTERS), 128, "The number of triangles.")
-    sample_rate = Option(within(0), 44100.0, "The clip's rate in Hz.")
-    freq_low = Option(within(0), 0.0, "Where the first triangle starts, in Hz.")
-    freq_high = Option(finite, 0.0, "Where the last one ends, if not at half the rate.")
+    sample_rate = Option(values.within(0), 44100.0, "The clip's rate in Hz.")
+    freq_low = Option(values.within(0), 0.0, "Where the first triangle starts, in Hz.")
+    freq_high = Option(values.finite, 0.0, "Where the last one ends, if not at half the rate.")
     mel_formula = Option(values.one_of("slaney", "htk"), "slaney", "The mel scale.")
     normalize = Option(values.boolean, True, "Gives each triangle an area of 1, not a height of 1.")
 
@@ -141,7 +156,8 @@ class MelFilterBank(_MatrixFilter):
         if not self.freq_low < self._highest <= self.sample_rate / 2:
             raise ArgumentError(
                 f"`freq_low` ({self.freq_low:g}) must be below `freq_high` ({self._highest:g}), "
-                f"and that at most half of `sample_rate` ({self.sample_rate:g})."
+                f"and that at most half of `sample_rate` ({self.sample_rate:g}).",
+                "Pass the rate of the clips as `sample_rate`, and frequencies in Hz.",
             )
 
     def _corners(self) -> Array:
@@ -182,14 +198,16 @@ class MFCC(_MatrixFilter):
     dct_type = Option(values.bounded(1, 4), 2, "The type of transform. Each is half of SciPy's.")
     normalize = Option(values.boolean, False, "Makes the transform orthonormal. Not for type 1.")
     lifter = Option(
-        finite,
+        values.finite,
         0.0,
         "Unless 0, scales coefficient i by 1 + lifter / 2 * sin(pi * (i + 1) / lifter).",
     )
 
     def check(self) -> None:
         if self.normalize and self.dct_type == 1:
-            raise ArgumentError("`normalize` cannot go with dct_type=1.")
+            raise ArgumentError(
+                "`normalize` cannot go with dct_type=1.", "Leave it out, or use dct_type=2."
+            )
 
     def matrix(self, length: int) -> Array:
         kind = self.dct_type
@@ -220,14 +238,19 @@ class MFCC(_MatrixFilter):
 class ToDecibels(Operator):
     """Computes ``multiplier * log10(x / reference)``, and at least `cutoff_db`."""
 
-    multiplier = Option(finite, 10.0, "10 for powers, and 20 for magnitudes.")
-    reference = Option(within(0), 0.0, "The value of 0 dB. Without it, each sample's greatest.")
+    takes = Content.SOUND
+
+    multiplier = Option(values.finite, 10.0, "10 for powers, and 20 for magnitudes.")
+    reference = Option(
+        values.within(0), 0.0, "The value of 0 dB. Without it, each sample's greatest."
+    )
     cutoff_db = Option(values.real, -200.0, "The least result.")
 
     def check(self) -> None:
         if not self.multiplier or not self.cutoff_db / self.multiplier < 38:
             raise ArgumentError(
-                f"cutoff_db={self.cutoff_db} with multiplier={self.multiplier} is no finite ratio."
+                f"cutoff_db={self.cutoff_db} with multiplier={self.multiplier} is no finite ratio.",
+                "Usual values are cutoff_db=-80 and multiplier=10.",
             )
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:

@@ -7,10 +7,11 @@ import numpy as np
 
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import DALIDataType
-from headrace._graph import values
-from headrace._graph.arguments import Maybe, Option, PerSampleList, require
+from headrace._graph import rules, values
+from headrace._graph.arguments import Maybe, Option, PerSampleList
 from headrace._graph.operator import Step, operator
 from headrace._operators.axes import axis_indices, for_each_axis, named_axes
+from headrace._operators.on_axes import TakesAxes
 from headrace._operators.resize import RegionResampler
 from headrace._primitives.view import View
 from headrace.errors import ArgumentError
@@ -20,26 +21,46 @@ _ROUNDINGS = ("round", "truncate", "ceil")
 
 
 @operator("tensor_resize")
-class TensorResize(RegionResampler):
+class TensorResize(TakesAxes, RegionResampler):
     """Resizes along any axes. The other axes stay as they are, whatever the `mode`."""
 
-    sizes = PerSampleList(float, None, "The output's extent along each of the axes.")
-    scales = PerSampleList(float, None, "In place of `sizes`: multiples of the input's extents.")
+    sizes = PerSampleList(
+        float,
+        None,
+        "The output's extent along each of the axes.",
+        must_be=rules.NOT_NAN,
+        row_must_be=rules.NOT_EMPTY,
+    )
+    scales = PerSampleList(
+        float,
+        None,
+        "In place of `sizes`: multiples of the input's extents.",
+        must_be=rules.NOT_NAN,
+        row_must_be=rules.NOT_EMPTY,
+    )
     axes = Maybe(values.list_of(values.int32), "The axes to resize. Without them, all are.")
     axis_names = Maybe(values.text, "In place of `axes`: their letters.")
     size_rounding = Option(
         values.one_of(*_ROUNDINGS), "round", "How a fractional size becomes a whole number."
     )
     alignment = PerSampleList(
-        float, [0.5], "The point of the region, from 0 to 1, that rounding leaves in its place."
+        float,
+        [0.5],
+        "The point of the region, from 0 to 1, that rounding leaves in its place.",
+        must_be=rules.FINITE,
+        row_must_be=rules.NOT_EMPTY,
     )
 
     def check(self) -> None:
         super().check()
         self.refuse_together(["sizes"], ["scales"])
+        self.check_sizes("sizes", "scales")
         self.refuse_together(["axes"], ["axis_names"])
         if not self.given("sizes", "scales"):
             raise ArgumentError("No size is given.", "Pass sizes or scales.")
+
+    def check_values(self) -> None:
+        self.check_lengths("sizes", "scales", "alignment", "roi_start", "roi_end")
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         (batch,) = inputs
@@ -68,8 +89,7 @@ class TensorResize(RegionResampler):
         unit = extents.astype(np.float32) if name == "scales" else 1
         stretches[..., 2] = for_each_axis(name, getattr(self, name), len(axes)) * unit
         alignment = for_each_axis("alignment", self.alignment, len(axes))
-        require(np.isfinite(alignment), "alignment", alignment, "finite")
-        alignments = np.broadcast_to(alignment, extents.shape).ravel().tolist()
+        alignments = alignment.ravel().tolist()
         rounding = _ROUNDINGS.index(self.size_rounding)
         self.settle(stretches, list(extents.T), self.mode, rounding, alignments)
         changes = (stretches != extents[..., None] * (0, 1, 1)).any(axis=(0, 2))

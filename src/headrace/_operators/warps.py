@@ -5,7 +5,7 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import DALIDataType, DALIInterpType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import (
     Maybe,
     Option,
@@ -14,6 +14,7 @@ from headrace._graph.arguments import (
     PerSampleTensor,
     require,
 )
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
 from headrace._operators.grids import BORDERS, expect_spatial, homogeneous, matrices_of, on_host
 from headrace._primitives.grid import Border, SpatialAxes, cast
@@ -21,7 +22,7 @@ from headrace._primitives.warp import Tables, warp
 from headrace.errors import ArgumentError
 
 _FILTERS = (DALIInterpType.INTERP_NN, DALIInterpType.INTERP_LINEAR, DALIInterpType.INTERP_CUBIC)
-_MOST_EXTENT = 2**24
+_EXTENT = rules.Rule("above 0 and at most 2^24", lambda size: (size > 0) & (size <= 2**24))
 _CENTER_TO_CORNER = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 
 
@@ -39,7 +40,15 @@ def _pixel_origin() -> Option[str]:
 
 
 class _Warp(Operator):
-    size = PerSampleList(float, None, "The output's (height, width) or (depth, height, width).")
+    takes = Content.IMAGES
+
+    size = PerSampleList(
+        float,
+        None,
+        "The output's (height, width) or (depth, height, width).",
+        must_be=_EXTENT,
+        row_must_be=rules.of_length("(H, W) or (D, H, W)", 0, 2, 3),
+    )
 
     def target_shapes(self, images: Batch, axes: SpatialAxes) -> Array:
         if self.size is None or not self.size.size:
@@ -50,12 +59,6 @@ class _Warp(Operator):
                 f"{self.size.shape[1]}.",
                 "Leave out frames and channels.",
             )
-        require(
-            (self.size > 0) & (self.size <= _MOST_EXTENT),
-            "size",
-            self.size,
-            "above 0 and at most 2^24",
-        )
         shapes = images.shapes.copy()
         shapes[:, axes.span] = np.maximum(self.size + 0.5, 1)
         return shapes
@@ -93,7 +96,17 @@ class _MatrixWarp(_Warp):
 
     def check(self) -> None:
         if (self.input_count == 2) == bool(self.given("matrix")):
-            raise ArgumentError("The matrix must be given once: as `matrix`, or as a second input.")
+            raise ArgumentError(
+                "The matrix must be given once: as `matrix`, or as a second input.",
+                "Pass one of the two, perhaps from fn.transforms.",
+            )
+
+    def check_values(self) -> None:
+        if self.known("matrix"):
+            self.to_source(self.matrix, *self.matrix_shape(self.matrix))
+
+    def matrix_shape(self, given: Batch) -> tuple[int, int]:
+        return (3, 4) if given.shapes[0].prod() == 12 else (2, 3)
 
     def needs_on_own_device(self, index: int) -> bool:
         return index == 0
@@ -107,7 +120,14 @@ class _MatrixWarp(_Warp):
         if self.inverse_map:
             return matrices
         square = homogeneous(matrices)
-        require(np.linalg.det(square) != 0, "matrix", matrices, "invertible")
+        require(
+            np.linalg.det(square) != 0,
+            "matrix",
+            matrices,
+            "invertible",
+            "A scale of 0 has no inverse. Pass inverse_map=True if it maps the output to the "
+            "input.",
+        )
         return np.linalg.inv(square)[:, :rows]
 
 
@@ -134,21 +154,35 @@ class Rotate(_AffineWarp):
     """Turns images or volumes about their centre. The canvas grows to hold all of them."""
 
     angle = PerSample(
-        float, None, "In degrees. Images turn counter-clockwise.", required=True, per_frame=True
+        float,
+        None,
+        "In degrees. Images turn counter-clockwise.",
+        required=True,
+        per_frame=True,
+        must_be=rules.FINITE,
     )
     axis = PerSampleList(
-        float, None, "The (x, y, z) that volumes turn about, of any length.", per_frame=True
+        float,
+        None,
+        "The (x, y, z) that volumes turn about, of any length.",
+        per_frame=True,
+        must_be=rules.FINITE,
     )
     keep_size = Option(values.boolean, False, "Whether the canvas stays as it is.")
 
     def check(self) -> None:
         if self.keep_size and self.given("size"):
-            raise ArgumentError("`size` and `keep_size` cannot be given together.")
+            raise ArgumentError(
+                "`size` and `keep_size` cannot be given together.", "Leave one of them out."
+            )
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> list[Batch]:
         images, axes = expect_spatial(inputs[0], (2, 3), self.axis is not None)
         if axes.rank == 3 and (self.axis is None or self.axis.shape[1] != 3):
-            raise ArgumentError("A volume needs an `axis` of three values, (x, y, z).")
+            raise ArgumentError(
+                "A volume needs an `axis` of three values, (x, y, z).",
+                "Pass one, such as axis=[0, 0, 1] to turn each slice.",
+            )
         shapes = self.target_shapes(images, axes)
         grows = shapes is images.shapes and not self.keep_size
         shapes = shapes.copy()
@@ -180,6 +214,9 @@ class WarpPerspective(_MatrixWarp):
     interp_type = _interpolation(3)
     pixel_origin = _pixel_origin()
 
+    def matrix_shape(self, given: Batch) -> tuple[int, int]:
+        return 3, 3
+
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> list[Batch]:
         images, axes = expect_spatial(inputs[0])
         matrices = self.to_source(self.given_matrices(workspace, inputs), 3, 3)
@@ -193,7 +230,13 @@ class WarpPerspective(_MatrixWarp):
                 if has_channels
                 else np.ones(len(images), int)
             )
-            require(channels == len(fill), "channels", channels, f"{len(fill)}, like `fill_value`")
+            require(
+                channels == len(fill),
+                "channels",
+                channels,
+                f"{len(fill)}, like `fill_value`",
+                "Give `fill_value` one number, or one for each channel.",
+            )
         shapes, border = self.target_shapes(images, axes), BORDERS[self.border_mode]
         return [
             warp(
@@ -214,6 +257,7 @@ class WarpPerspective(_MatrixWarp):
 class Remap(Operator):
     """Gives ``input[mapy[y, x], mapx[y, x]]`` for each element of the maps, and 0 outside."""
 
+    takes = Content.IMAGES
     inputs = ("input", "mapx", "mapy")
     by_frame = True
 

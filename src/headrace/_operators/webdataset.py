@@ -14,6 +14,7 @@ from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Maybe, Option, Required
+from headrace._graph.contents import Content
 from headrace._graph.operator import operator
 from headrace._operators.archive_readers import PATTERNS, ArchiveReader, some_paths
 from headrace._operators.readers import Contents, spread
@@ -112,14 +113,21 @@ class WebDataset(ArchiveReader):
     def check(self) -> None:
         super().check()
         if not self.ext:
-            raise ArgumentError("`ext` is empty.")
+            raise ArgumentError(
+                "`ext` is empty.", 'Name each output\'s extension, as in ext=["jpg", "cls"].'
+            )
         if self.dtypes and len(self.dtypes) != len(self.ext):
             raise ArgumentError(
-                f"There are {len(self.dtypes)} `dtypes` for {len(self.ext)} outputs."
+                f"There are {len(self.dtypes)} `dtypes` for {len(self.ext)} outputs.",
+                "Give one for each of `ext`.",
             )
 
     def output_count(self) -> int:
         return len(self.ext)
+
+    def gives(self, output: int) -> Content | None:
+        is_bytes = not self.dtypes or self.dtypes[output] is DALIDataType.UINT8
+        return Content.FILES if is_bytes else None
 
     def _fits(self, extension: str, choices: str) -> bool:
         if self.case_sensitive_extensions:

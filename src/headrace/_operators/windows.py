@@ -7,11 +7,12 @@ import numpy as np
 
 from headrace._batch import Array, Batch
 from headrace._enums import NUMPY_TYPES
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Argument, Option, PerSample, PerSampleList, require
 from headrace._graph.operator import Operator, Seeded, Step, constant_unless
 from headrace._operators.axes import input_rows, named_axes, per_sample_axes
 from headrace._operators.layouts import check_per_channel
+from headrace._operators.on_axes import TakesAxes
 from headrace._primitives.random import random_crops
 from headrace._primitives.strided import Border
 from headrace._primitives.view import Bound, View
@@ -100,7 +101,7 @@ class OutOfBounds(Operator):
             view.crop_beyond(window, _BORDERS[policy])
 
 
-class ChosenAxes(Operator):
+class ChosenAxes(TakesAxes):
     axis_names: Argument[Any]
     axes = PerSampleList(int, None, "In place of `axis_names`: the axes' indices.")
 
@@ -128,6 +129,14 @@ class ChosenAxes(Operator):
 _NAMED_BOUNDS = ("start", "rel_start", "end", "rel_end", "shape", "rel_shape")
 
 
+def _expect_length(name: str, rows: Array, axes: int) -> None:
+    if rows.shape[1] != axes:
+        raise ArgumentError(
+            f"`{name}` needs one number for each of the {axes} axes, but has {rows.shape[1]}.",
+            "Say which axes the numbers are for, with `axes` or `axis_names`.",
+        )
+
+
 class SlicedWindow(ChosenAxes):
     inputs = ("data",)
     optional_inputs = ("anchor", "shape_input")
@@ -137,8 +146,10 @@ class SlicedWindow(ChosenAxes):
     rel_start = PerSampleList(float, None, "The start, as a share of the extent.")
     end = PerSampleList(int, None, "The end, in elements.")
     rel_end = PerSampleList(float, None, "The end, as a share of the extent.")
-    shape = PerSampleList(int, None, "The size, in elements.")
-    rel_shape = PerSampleList(float, None, "The size, as a share of the extent.")
+    shape = PerSampleList(int, None, "The size, in elements.", must_be=rules.at_least(0))
+    rel_shape = PerSampleList(
+        float, None, "The size, as a share of the extent.", must_be=rules.at_least(0)
+    )
     normalized_anchor = Option(
         values.boolean, True, "Whether a float `anchor` input is a share of the extent."
     )
@@ -156,8 +167,20 @@ class SlicedWindow(ChosenAxes):
         if self.input_count != (1 if self.given(*_NAMED_BOUNDS) else 3):
             raise ArgumentError(
                 "The window comes either from two more inputs, anchor and shape, or from named "
-                f"arguments ({', '.join(_NAMED_BOUNDS)}): one of the two, and not both."
+                f"arguments ({', '.join(_NAMED_BOUNDS)}): one of the two, and not both.",
+                "Call it as in fn.slice(x, start=[0, 0], shape=[8, 8]), or as fn.slice(x, anchor, "
+                "shape).",
             )
+
+    def check_values(self) -> None:
+        count = self.axis_count() if self.given("axes", "axis_names") else len(self.axis_names)
+        for name in self.known(*_NAMED_BOUNDS) if count else ():
+            _expect_length(name, getattr(self, name), count or 0)
+        for start, end in (("start", "end"), ("rel_start", "rel_end")):
+            if len(self.known(start, end)) == 2:
+                starts, ends = getattr(self, start), getattr(self, end)
+                _expect_length(end, ends, starts.shape[1])
+                require(ends >= starts, end, ends, f"at least `{start}`")
 
     def _bounds(self, inputs: Sequence[Batch]) -> dict[str, Bound]:
         """By the name that the user knows each by."""
@@ -174,12 +197,7 @@ class SlicedWindow(ChosenAxes):
         start = end = None
         is_size = False
         for name, (numbers, relative) in self._bounds(inputs).items():
-            if numbers.shape != axes.shape:
-                raise ArgumentError(
-                    f"`{name}` needs one number for each of the {axes.shape[1]} axes, but has "
-                    f"{numbers.shape[1]}.",
-                    "Say which axes the numbers are for, with `axes` or `axis_names`.",
-                )
+            _expect_length(name, numbers, axes.shape[1])
             if name.endswith(("start", "anchor")):
                 start = numbers.astype(np.float64), relative
             else:
@@ -199,9 +217,15 @@ class FixedWindow(Operator):
     )
     crop_h = PerSample(float, None, "The window's height.")
     crop_d = PerSample(float, None, "The window's depth, or its number of frames in a clip.")
-    crop_pos_x = PerSample(float, 0.5, "Where the window lies, from 0 (left) to 1 (right).")
-    crop_pos_y = PerSample(float, 0.5, "Where the window lies, from 0 (top) to 1 (bottom).")
-    crop_pos_z = PerSample(float, 0.5, "Where the window lies, from 0 (front) to 1 (back).")
+    crop_pos_x = PerSample(
+        float, 0.5, "Where the window lies, from 0 (left) to 1 (right).", must_be=rules.SHARE
+    )
+    crop_pos_y = PerSample(
+        float, 0.5, "Where the window lies, from 0 (top) to 1 (bottom).", must_be=rules.SHARE
+    )
+    crop_pos_z = PerSample(
+        float, 0.5, "Where the window lies, from 0 (front) to 1 (back).", must_be=rules.SHARE
+    )
     rounding = Option(
         values.one_of("round", "truncate"),
         "round",
@@ -229,7 +253,8 @@ class FixedWindow(Operator):
             sizes = [("crop", column) for column in self.crop.T]
         else:
             raise ArgumentError(
-                f"`crop` must be (H, W) or (D, H, W), but has length {self.crop.shape[1]}."
+                f"`crop` must be (H, W) or (D, H, W), but has length {self.crop.shape[1]}.",
+                "For a square, give the side twice.",
             )
         for name, size in sizes:
             require(size <= LARGEST_EXTENT, name, size, "at most 2^30")
@@ -237,9 +262,6 @@ class FixedWindow(Operator):
 
     @constant_unless(*_POSITIONS)
     def _positions(self) -> list[Array]:
-        for name in self.given(*_POSITIONS):
-            position = getattr(self, name)
-            require((position >= 0) & (position <= 1), name, position, "from 0 to 1")
         return [getattr(self, name).astype(np.float64) for name in _POSITIONS]
 
     def window(self, view: View) -> Window:
@@ -283,7 +305,9 @@ class RandomWindow(Seeded):
     def check(self) -> None:
         super().check()
         if self.random_aspect_ratio[0] == 0:
-            raise ArgumentError("`random_aspect_ratio` must be above 0.")
+            raise ArgumentError(
+                "`random_aspect_ratio` must be above 0.", "A usual range is [0.75, 1.33]."
+            )
 
     def window(self, view: View, step: Step) -> Window:
         top, left, height, width = self.draw(step, view.size("H"), view.size("W"))

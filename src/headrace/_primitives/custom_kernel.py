@@ -88,5 +88,6 @@ def run_body(
         tensor, batch = list(tensors.items())[faults[sample] - 1]
         raise ArgumentError(
             f"The CUDA body indexes `{tensor}` outside its {batch.counts[sample]:,} elements.",
+            "Check the index against the size of the tensor.",
             sample=sample,
         )

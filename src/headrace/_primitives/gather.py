@@ -10,7 +10,7 @@ from headrace import _native
 from headrace._batch import Array, Batch, Origins, Workspace, data_type_of, dense_shapes
 from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._primitives.view import View
-from headrace.errors import ArgumentError, ArgumentTypeError, DeviceError
+from headrace.errors import ArgumentError, ArgumentTypeError, DeviceError, Error
 
 _DLPACK_CUDA = 2
 _LEGACY_STREAM = 1
@@ -48,9 +48,15 @@ def _import(capsule: object) -> _native.ImportedArray:
     try:
         array = _native.ImportedArray(capsule)
     except TypeError:
-        raise ArgumentError("The DLPack capsule has been used already, or is not one.") from None
+        raise ArgumentError(
+            "The DLPack capsule has been used already, or is not one.",
+            "Make a new capsule each time, or pass the array itself.",
+        ) from None
     if array.type < 0:
-        raise ArgumentTypeError("The tensor's type is not one of headrace.types.")
+        raise ArgumentTypeError(
+            "The tensor's type is not one of headrace.types.",
+            "Convert it to float32, float16 or an integer type.",
+        )
     return array
 
 
@@ -76,9 +82,13 @@ def host_array(data: Any) -> Array:
         if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
             return np.from_dlpack(data)
         return np.asarray(data)
+    except Error:
+        raise
     except (ValueError, TypeError, RuntimeError) as error:
         raise ArgumentTypeError(
-            f"A {type(data).__name__} cannot be read as an array: {error}"
+            f"A {type(data).__name__} cannot be read as an array: {error}",
+            "Give numbers in rows of one length. A tensor must be on the CPU, and need no "
+            "gradient.",
         ) from None
 
 
@@ -99,7 +109,8 @@ def borrow(workspace: Workspace, data: Any) -> Foreign:
     if hasattr(data, "__dlpack__"):
         if (device := data.__dlpack_device__()[1]) != workspace.gpu.id:
             raise DeviceError(
-                f"The data is on GPU {device}, but the pipeline is on GPU {workspace.gpu.id}."
+                f"The data is on GPU {device}, but the pipeline is on GPU {workspace.gpu.id}.",
+                "Move it there, or pass that GPU as the pipeline's `device_id`.",
             )
         owner = _import(data.__dlpack__(stream=workspace.lane.stream))
         foreign = Foreign(owner, owner.address, tuple(owner.shape), DALIDataType(owner.type), True)
@@ -140,7 +151,8 @@ def gather_samples(
             raise ArgumentError(
                 "The samples of a batch must have one type and rank, but sample 0 is "
                 f"{first.dtype.name.lower()} {first.shape} and sample {index} is "
-                f"{array.dtype.name.lower()} {array.shape}."
+                f"{array.dtype.name.lower()} {array.shape}.",
+                "Convert each with np.asarray(sample, dtype), and give all as many axes.",
             )
     batch = workspace.allocate(
         np.array([a.shape for a in arrays], np.int64), first.dtype, origins=origins
@@ -167,7 +179,9 @@ def view_dense(array: Foreign, gpu: _native.Gpu | None) -> Batch:
     """The array as a batch along its first axis, without a copy."""
     if not array.shape:
         raise ArgumentError(
-            "A batch is a list of samples or an array with an axis of samples, not a single number."
+            "A batch is a list of samples or an array with an axis of samples, not a single "
+            "number.",
+            "Give a list, or pass batch=False to give one sample at a time.",
         )
     shapes = dense_shapes(array.shape)
     return Batch(array.owner, array.address, shapes, array.dtype, gpu=gpu if array.on_gpu else None)

@@ -149,7 +149,8 @@ class View:
     def rename(self, layout: str) -> None:
         if len(layout) not in (0, self.ndim):
             raise ArgumentError(
-                f"The layout {layout!r} has {len(layout)} axes, but the samples have {self.ndim}."
+                f"The layout {layout!r} has {len(layout)} axes, but the samples have {self.ndim}.",
+                "Give one letter for each axis of a sample. The batch is not an axis.",
             )
         if layout != self.layout:
             self.free_axes()

@@ -34,7 +34,9 @@ def present_arguments(definition: type[Operator], written: Mapping[str, Any]) ->
             del given[name]
         elif new := renamed.get(name):
             if new in given:
-                raise ArgumentError(f"`{name}` is an old name for `{new}`. Give only one of them.")
+                raise ArgumentError(
+                    f"`{name}` is an old name for `{new}`.", "Give only one of them."
+                )
             given[new] = given.pop(name)
     return given
 

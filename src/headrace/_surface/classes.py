@@ -10,7 +10,7 @@ from headrace._graph.nodes import blaming
 from headrace._graph.operator import Operator
 from headrace._surface import signatures
 from headrace._surface.calls import invoke, present_arguments
-from headrace.errors import ArgumentError, ArgumentTypeError, _CallSite
+from headrace.errors import ArgumentError, ArgumentTypeError, _CallSite, _hiding_frames
 
 # The arguments that DALI's constructors take by position.
 _BY_POSITION = {
@@ -42,6 +42,7 @@ def _merge(first: Mapping[str, Any], second: Mapping[str, Any], ways: str) -> di
     return {**first, **second}
 
 
+@_hiding_frames
 class OperatorClass:
     """Holds arguments. Each call adds an operator to the graph, as the function in `fn` would."""
 
@@ -97,6 +98,7 @@ def make_class(definition: type[Operator], module: str, name: str) -> type[Opera
     return type(name, (OperatorClass,), members)
 
 
+@_hiding_frames
 class Compose:
     """Chains operators: the outputs of each are the inputs of the next.
 
@@ -104,10 +106,15 @@ class Compose:
     """
 
     def __init__(self, op_list: Iterable[Callable[..., Any]]) -> None:
-        self._steps = list(op_list)
         with blaming("ops.Compose", _CallSite.here()):
+            if not isinstance(op_list, Iterable):
+                raise ArgumentTypeError(
+                    f"`op_list` must be a list, but is a {type(op_list).__name__}.",
+                    "Put the operators in brackets.",
+                )
+            self._steps = list(op_list)
             if not self._steps:
-                raise ArgumentError("`op_list` is empty.")
+                raise ArgumentError("`op_list` is empty.", "List the operators to chain.")
             for index, step in enumerate(self._steps):
                 if isinstance(step, type) or not callable(step):
                     raise ArgumentTypeError(

@@ -18,7 +18,7 @@ def make_function(definition: type[Operator], module: str, name: str) -> Callabl
     def with_source(source: Any = None, num_outputs: int | None = None, **arguments: Any) -> Any:
         return invoke(definition, (), {"source": source, "num_outputs": num_outputs, **arguments})
 
-    function: Any = _hiding_frames(with_source if definition is ExternalSource else with_inputs)
+    function: Any = with_source if definition is ExternalSource else with_inputs
     by_position = ("source", "num_outputs") if definition is ExternalSource else ()
     function.__name__ = function.__qualname__ = name
     function.__module__ = module
@@ -27,4 +27,4 @@ def make_function(definition: type[Operator], module: str, name: str) -> Callabl
         signatures.input_parameters(definition)
         + signatures.argument_parameters(definition, by_position)
     )
-    return function  # type: ignore[no-any-return]
+    return _hiding_frames(function)  # type: ignore[no-any-return]

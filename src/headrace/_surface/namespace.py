@@ -9,9 +9,10 @@ import headrace._operators  # noqa: F401  (registers the operators)
 from headrace._dali import operators as dali_operators
 from headrace._dali.lacking import explain_absence
 from headrace._dali.modules import add_submodule
+from headrace._graph.arithmetic import MATH_FUNCTIONS
 from headrace._graph.operator import OPERATORS, Operator
 from headrace._operators.external_source import ExternalSource
-from headrace.errors import _suggest
+from headrace.errors import UnknownNameError, _hiding_frames, _nearest
 
 
 def definitions() -> dict[str, type[Operator]]:
@@ -52,7 +53,7 @@ class Namespace:
 
     def _serve(self, module: str) -> None:
         members = vars(sys.modules[module])
-        members["__getattr__"] = functools.partial(self._find, module)
+        members["__getattr__"] = _hiding_frames(functools.partial(self._find, module))
         members["__dir__"] = functools.partial(self._names, module)
 
     def _module(self, name: str) -> Any:
@@ -83,9 +84,25 @@ class Namespace:
             return vars(sys.modules[module]).setdefault(name, found)
         if any(entry.startswith(f"{wanted}.") for entry in entries):
             return self._module(wanted)
-        short = wanted.removeprefix("headrace.")
-        nearest = _suggest(short, (entry.removeprefix("headrace.") for entry in entries))
-        raise AttributeError(
-            explain_absence(wanted)
-            or f"Headrace has no operator `{short}`. {nearest or ''}".strip()
+        if absence := explain_absence(wanted):
+            raise UnknownNameError(absence)
+        short, parent = (each.removeprefix("headrace.") for each in (wanted, module))
+        nearest = self._nearest(module, name)
+        raise UnknownNameError(
+            f"Headrace has no operator `{short}`.",
+            f"Did you mean `{nearest}`?" if nearest else f"dir({parent}) lists what there is.",
         )
+
+    def _nearest(self, module: str, name: str) -> str | None:
+        """By the last part of the name, since the operator may be in another module."""
+        full_names = [
+            *(f"headrace.math.{function}" for function in MATH_FUNCTIONS),
+            *map(self.full_name, definitions()),
+            *(f"{module}.{own}" for own in self._names(module)),
+        ]
+        by_last = {each.rpartition(".")[2]: each for each in full_names}
+        if nearest := _nearest(name, by_last):
+            return by_last[nearest].removeprefix("headrace.")
+        by_path = {each.split(".", 2)[2]: each for each in full_names}  # as for `decode_image`
+        nearest = _nearest(name, by_path)
+        return nearest and by_path[nearest].removeprefix("headrace.")

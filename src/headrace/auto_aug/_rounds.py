@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace._batch import Array
+from headrace._graph import values
+from headrace._graph.arguments import parse_value
 from headrace._graph.nodes import DataNode, as_data_node, call
 from headrace._operators.augment import RECIPE_LENGTH, Augment, DrawAugmentations, PickByMagnitude
 from headrace.auto_aug import _recipes
@@ -27,7 +29,9 @@ _SKIP = _Setting(identity, 0)
 
 def check_suite(augmentations: Iterable[Any], kwargs: Mapping[str, Any]) -> None:
     known: set[str] = set()
-    for each in augmentations:
+    for each in parse_value(
+        "augmentations", values.items, augmentations, "They come first, before the data."
+    ):
         if not isinstance(each, Augmentation):
             raise ArgumentTypeError(
                 f"`augmentations` holds {each!r}, which is not one.",
@@ -50,7 +54,9 @@ def apply_rounds(
     """In round k a sample gets entry k of a random row, which `keeps_row` draws only once."""
     result = as_data_node(data, "`data`")
     if not rows:
-        raise ArgumentError("There are no augmentations to choose from.")
+        raise ArgumentError(
+            "There are no augmentations to choose from.", "Exclude fewer, or pass at least one."
+        )
     if not (rounds := max(map(len, rows))):
         return result
     settings = [{_SKIP: 0} for _ in range(rounds)]

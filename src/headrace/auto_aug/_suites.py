@@ -24,8 +24,11 @@ def translations(
     else:
         name, limit = "max_translate_abs", default_pixels if pixels is None else pixels
         along_x, along_y = a.translate_x_no_shape, a.translate_y_no_shape
-    if len(limits := parse_value(name, values.list_of(values.real), limit)) not in (1, 2):
-        raise ArgumentError(f"`{name}` must be a number or (height, width), but is {limit}.")
+    if len(limits := parse_value(name, values.list_of(values.finite), limit)) not in (1, 2):
+        raise ArgumentError(
+            f"`{name}` must be a number or (height, width), but is {limit}.",
+            "Give one limit for both axes, or a pair.",
+        )
     return [along_x.augmentation((0, limits[-1])), along_y.augmentation((0, limits[0]))]
 
 

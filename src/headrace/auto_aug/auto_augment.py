@@ -11,7 +11,7 @@ from headrace.auto_aug import _policies, _suites
 from headrace.auto_aug import augmentations as a
 from headrace.auto_aug._rounds import Entry, apply_rounds, check_suite
 from headrace.auto_aug.core import Policy, signed_bin
-from headrace.errors import ArgumentError, ArgumentTypeError
+from headrace.errors import ArgumentError, ArgumentTypeError, _hiding_frames
 
 __all__ = [
     "Policy",
@@ -26,6 +26,7 @@ __all__ = [
 ]
 
 
+@_hiding_frames
 def auto_augment(
     data: DataNode,
     policy_name: str = "image_net",
@@ -53,11 +54,13 @@ def auto_augment(
     else:
         raise ArgumentError(
             f"The policy {policy_name!r} has no translations, so it takes no `shape` and no limit "
-            "for them."
+            "for them.",
+            "Leave them out.",
         )
     return _apply(policy, data, seed, _suites.warp_arguments(shape, fill_value, interp_type))
 
 
+@_hiding_frames
 def auto_augment_image_net(
     data: DataNode,
     shape: DataNode | Sequence[int] | None = None,
@@ -72,12 +75,16 @@ def auto_augment_image_net(
     return auto_augment(data, "image_net", shape, fill_value, interp_type, *limits, seed)
 
 
+@_hiding_frames
 def apply_auto_augment(
     policy: Policy, data: DataNode, seed: int | None = None, **kwargs: Any
 ) -> DataNode:
     """Applies any policy. Each of its augmentations gets those of `kwargs` that it takes."""
     if not isinstance(policy, Policy):
-        raise ArgumentTypeError(f"`policy` must be a Policy, but is {policy!r}.")
+        raise ArgumentTypeError(
+            f"`policy` must be a Policy, but is {policy!r}.",
+            "The policy comes first, as in apply_auto_augment(get_image_net_policy(), images).",
+        )
     check_suite(policy.augmentations.values(), kwargs)
     return _apply(policy, data, seed, kwargs)
 
@@ -105,6 +112,7 @@ def _policy(
     return Policy(name, 11, [[entry(*part.split()) for part in line.split(",")] for line in lines])
 
 
+@_hiding_frames
 def get_image_net_policy(
     use_shape: bool = False, max_translate_abs: Any = None, max_translate_rel: Any = None
 ) -> Policy:
@@ -118,6 +126,7 @@ def get_reduced_image_net_policy() -> Policy:
     return _policy("ReducedImageNetPolicy", _policies.REDUCED_IMAGE_NET)
 
 
+@_hiding_frames
 def get_reduced_cifar10_policy(
     use_shape: bool = False, max_translate_abs: Any = None, max_translate_rel: Any = None
 ) -> Policy:
@@ -126,6 +135,7 @@ def get_reduced_cifar10_policy(
     return _policy("ReducedCifar10Policy", _policies.REDUCED_CIFAR10, use_shape, *limits)
 
 
+@_hiding_frames
 def get_svhn_policy(
     use_shape: bool = False, max_translate_abs: Any = None, max_translate_rel: Any = None
 ) -> Policy:

@@ -11,6 +11,8 @@ from headrace.auto_aug import _suites
 from headrace.auto_aug import augmentations as a
 from headrace.auto_aug._rounds import apply_rounds, check_suite
 from headrace.auto_aug.core import Augmentation, signed_bin
+from headrace.auto_aug.core._augmentation import parse_bins
+from headrace.errors import _hiding_frames
 
 __all__ = [
     "apply_rand_augment",
@@ -21,6 +23,7 @@ __all__ = [
 ]
 
 
+@_hiding_frames
 def rand_augment(
     data: DataNode,
     n: int,
@@ -53,6 +56,7 @@ def rand_augment(
     return _apply(suite, data, n, m, num_magnitude_bins, seed, kwargs)
 
 
+@_hiding_frames
 def apply_rand_augment(
     augmentations: Sequence[Augmentation],
     data: DataNode,
@@ -76,8 +80,9 @@ def _apply(
     seed: int | None,
     kwargs: Mapping[str, Any],
 ) -> DataNode:
-    bins = parse_value("num_magnitude_bins", values.bounded(1), bins)
-    n, m = parse_value("n", values.bounded(0), n), parse_value("m", values.bounded(0, bins - 1), m)
+    bins = parse_bins(bins)
+    n = parse_value("n", values.bounded(0, 1024), n, "It counts the augmentations, usually 2.")
+    m = parse_value("m", values.bounded(0, bins - 1), m, "Choose one of the `num_magnitude_bins`.")
     return apply_rounds(data, [[(each, 1, m)] * n for each in suite], bins, seed, kwargs)
 
 
@@ -95,6 +100,7 @@ def _suite(use_shape: bool, pixels: Any, share: Any, *ranged: Augmentation) -> l
     ]
 
 
+@_hiding_frames
 def get_rand_augment_suite(
     use_shape: bool = False, max_translate_abs: Any = None, max_translate_rel: Any = None
 ) -> list[Augmentation]:
@@ -103,6 +109,7 @@ def get_rand_augment_suite(
     return _suite(use_shape, max_translate_abs, max_translate_rel, *ranged, a.solarize)
 
 
+@_hiding_frames
 def get_rand_augment_non_monotonic_suite(
     use_shape: bool = False, max_translate_abs: Any = None, max_translate_rel: Any = None
 ) -> list[Augmentation]:

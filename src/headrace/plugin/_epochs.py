@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from headrace._enums import Suggesting
 from headrace._operators.sample_order import shard_start
 
 
-class LastBatchPolicy(enum.Enum):
+class LastBatchPolicy(enum.Enum, metaclass=Suggesting):
     """What to do when an epoch does not end with a whole batch."""
 
     FILL = 0

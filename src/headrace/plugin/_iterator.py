@@ -10,7 +10,7 @@ import numpy as np
 from headrace._batch import Batch, Workspace
 from headrace._enums import DALIDataType
 from headrace._graph.intrinsics import GetProperty
-from headrace.errors import ArgumentError, ArgumentTypeError
+from headrace.errors import ArgumentError, ArgumentTypeError, _hiding_frames
 from headrace.pipeline import Pipeline
 from headrace.plugin._epochs import LastBatchPolicy
 from headrace.plugin.base_iterator import _DaliBaseIterator
@@ -67,6 +67,7 @@ def strings(batch: Batch, name: str) -> list[str]:
     return [os.fsdecode(text[a:b].rstrip(b"\0")) for a, b in zip([0, *ends], ends, strict=False)]
 
 
+@_hiding_frames
 class NamedIterator(_DaliBaseIterator):
     """Gives the pipelines' outputs by name, as the framework's tensors.
 
@@ -107,7 +108,8 @@ class NamedIterator(_DaliBaseIterator):
         self._output_categories = set(self.output_map)
         if len(self._output_categories) < len(entries):
             raise ArgumentError(
-                f"The names in `output_map` must differ, but are {self.output_map}."
+                f"The names in `output_map` must differ, but are {self.output_map}.",
+                "Give each output a name of its own.",
             )
         self._sample_shapes: dict[str, list[int]] = {}
         super().__init__(
@@ -132,7 +134,8 @@ class NamedIterator(_DaliBaseIterator):
                 return name, form
         raise ArgumentTypeError(
             f"An entry of `output_map` must be a name, or a pair of a name and {self._FORMS}, but "
-            f"one is {entry!r}."
+            f"one is {entry!r}.",
+            'Write it as in ["data", "label"].',
         )
 
     def _check_pipelines(self) -> None:
@@ -187,6 +190,7 @@ class NamedIterator(_DaliBaseIterator):
         )
 
 
+@_hiding_frames
 class ListIterator(NamedIterator):
     """Gives, for each step, a list with one dict of outputs for each pipeline."""
 
@@ -210,6 +214,7 @@ class ListIterator(NamedIterator):
         ]
 
 
+@_hiding_frames
 class ClassificationIterator(ListIterator):
     def __init__(
         self,

@@ -10,7 +10,14 @@ from headrace._batch import Array
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
 from headrace._runtime.checkpoint import require_same
-from headrace.errors import ArgumentError, ArgumentTypeError, Error, SampleError, _warn
+from headrace.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    Error,
+    SampleError,
+    _hiding_frames,
+    _warn,
+)
 from headrace.pipeline import Pipeline
 from headrace.plugin._epochs import CountedEpochs, Cursor, Epoch, LastBatchPolicy, ReaderEpochs
 
@@ -33,7 +40,10 @@ def _parse_pipelines(given: Any) -> list[Pipeline]:
     if len(set(map(id, pipelines))) < len(pipelines):
         raise ArgumentError("`pipelines` has one pipeline twice.", "Make one for each shard.")
     if len(sizes := {pipeline.max_batch_size for pipeline in pipelines}) > 1:
-        raise ArgumentError(f"The pipelines must have one batch size, but have {sorted(sizes)}.")
+        raise ArgumentError(
+            f"The pipelines must have one batch size, but have {sorted(sizes)}.",
+            "Give each the same `batch_size`.",
+        )
     return pipelines
 
 
@@ -43,7 +53,8 @@ def _reader_metas(pipelines: Sequence[Pipeline], name: str) -> list[dict[str, in
         if len({meta[key] for meta in metas}) > 1:
             raise ArgumentError(
                 f"The pipelines' readers must agree on {key}, but have "
-                f"{[meta[key] for meta in metas]}."
+                f"{[meta[key] for meta in metas]}.",
+                "Give each reader the same data and arguments, apart from `shard_id`.",
             )
     return metas
 
@@ -53,6 +64,7 @@ def _without_dropped(pipeline: Pipeline, slots: int) -> int:
     return slots - sum(slot < slots for slot in pipeline._dropped_slots)
 
 
+@_hiding_frames
 class _DaliBaseIterator:
     """Steps through the epochs of some pipelines. A subclass writes `__next__`.
 
@@ -85,7 +97,8 @@ class _DaliBaseIterator:
             last_batch_policy = LastBatchPolicy.FILL if fill_last_batch else LastBatchPolicy.PARTIAL
         if not isinstance(last_batch_policy, LastBatchPolicy):
             raise ArgumentTypeError(
-                f"`last_batch_policy` must be a LastBatchPolicy, but is {last_batch_policy!r}."
+                f"`last_batch_policy` must be a LastBatchPolicy, but is {last_batch_policy!r}.",
+                "Pass LastBatchPolicy.FILL, DROP or PARTIAL.",
             )
         self._last_batch_policy = last_batch_policy
         self._reader_name, self._last_batch_padded = reader_name, bool(last_batch_padded)
@@ -106,7 +119,8 @@ class _DaliBaseIterator:
         if self._this_epoch and self._this_epoch.batches == 0:
             raise ArgumentError(
                 f"An epoch of {self._this_epoch.size} samples has no whole batch of "
-                f"{self.batch_size}, so LastBatchPolicy.DROP leaves nothing."
+                f"{self.batch_size}, so LastBatchPolicy.DROP leaves nothing.",
+                "Lower `batch_size`, or use LastBatchPolicy.PARTIAL.",
             )
         self._resume()
         self._mirror_epoch()
@@ -130,12 +144,15 @@ class _DaliBaseIterator:
                 )
             return ReaderEpochs(_reader_metas(self._pipes, reader_name), self.batch_size, policy)
         if size == 0:
-            raise ArgumentError("`size` cannot be 0.")
+            raise ArgumentError(
+                "`size` cannot be 0.", "Pass the number of samples in an epoch, or `reader_name`."
+            )
         if size > 0:
             return CountedEpochs(size, len(self._pipes), self.batch_size, policy, padded)
         if len(self._pipes) > 1:
             raise ArgumentError(
-                "Several pipelines need `reader_name` or `size`, to end their epochs together."
+                "Several pipelines need `reader_name` or `size`, to end their epochs together.",
+                'Give the reader name="Reader", and pass reader_name="Reader".',
             )
         if self._pipes[0].reader_meta() and not self._pipes[0]._running().sources.pulled:
             _warn(

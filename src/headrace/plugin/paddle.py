@@ -7,7 +7,7 @@ import paddle
 
 from headrace._batch import Batch
 from headrace._enums import DALIDataType
-from headrace.errors import ArgumentTypeError, DeviceError
+from headrace.errors import ArgumentTypeError, DeviceError, _hiding_frames
 from headrace.plugin._epochs import LastBatchPolicy
 from headrace.plugin._iterator import (
     ClassificationIterator,
@@ -59,6 +59,7 @@ def to_paddle_type(tensor: Any) -> Any:
     return _TYPES[tensor.dtype]
 
 
+@_hiding_frames
 def feed_ndarray(dali_tensor: Any, ptr: Any, cuda_stream: Any = None) -> Any:
     """Copies a tensor or a tensor list to an address on its device, and gives the address.
 
@@ -101,6 +102,7 @@ def lod_tensor_clip(lod_tensor: Any, size: int) -> Any:
     return clipped
 
 
+@_hiding_frames
 class DALIGenericIterator(ListIterator):
     __doc__ = f"""{NamedIterator.__doc__}
     `(name, level)` in `output_map` joins the samples along their first `level` axes, and keeps the

@@ -12,6 +12,7 @@ from types import CellType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any, TypeVar, cast
 
 from headrace._graph.branches import Truth
+from headrace._graph.node_mistakes import NO_TRUTH_VALUE
 from headrace._graph.nodes import DataNode, call
 from headrace._graph.switch import Switch
 from headrace._pipeline.conditionals.flow import Flow, PathEnded
@@ -51,8 +52,8 @@ def converting(enabled: bool) -> Iterator[None]:
     try:
         yield
     except ArgumentTypeError as error:
-        *callers, innermost = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-        if enabled and innermost.f_code is DataNode.__bool__.__code__:
+        if enabled and error.reason == NO_TRUTH_VALUE:
+            callers = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
             error.advice = _why_not_converted(callers)
         raise
     finally:

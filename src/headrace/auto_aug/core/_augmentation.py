@@ -18,9 +18,14 @@ from headrace._operators.augment import PickByMagnitude
 from headrace._operators.random import CoinFlip
 from headrace._pipeline.conditionals.runtime import converted
 from headrace._pipeline.conditionals.state import merged
-from headrace.errors import ArgumentError, ArgumentTypeError
+from headrace.errors import ArgumentError, ArgumentTypeError, _hiding_frames
 
 _SAME: Any = object()
+
+
+def parse_bins(bins: Any) -> int:
+    advice = "It is the number of strengths, usually 31. The magnitude bin chooses among them."
+    return parse_value("num_magnitude_bins", values.bounded(1, 2**16), bins, advice)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +43,7 @@ class SignedBin:
         return 2 * self.bin + self.random_sign
 
 
+@_hiding_frames
 def signed_bin(
     magnitude_bin: int | DataNode,
     random_sign: DataNode | None = None,
@@ -49,17 +55,21 @@ def signed_bin(
         (random_sign,) = call(CoinFlip, (), {"seed": seed, "shape": shape})
     elif seed is not None or shape is not None:
         raise ArgumentError(
-            "`seed` and `shape` are for drawing a sign, but `random_sign` is given."
+            "`seed` and `shape` are for drawing a sign, but `random_sign` is given.",
+            "Leave them out.",
         )
     return SignedBin(magnitude_bin, random_sign)
 
 
+@_hiding_frames
 def select(
     ops: Sequence[Callable[..., Any]], selected_op_idx: DataNode, *op_args: Any, **op_kwargs: Any
 ) -> Any:
     """Gives each sample the result of `ops[selected_op_idx](*op_args, **op_kwargs)`."""
+    advice = "List the functions to choose from."
+    ops = parse_value("ops", values.list_of(values.function), ops, advice)
     if not ops:
-        raise ArgumentError("`ops` is empty, so there is nothing to select.")
+        raise ArgumentError("`ops` is empty, so there is nothing to select.", advice)
     switch, results = Switch(as_data_node(selected_op_idx, "`selected_op_idx`"), len(ops)), []
     for number, op in enumerate(ops):
         with switch.case(number):
@@ -75,6 +85,7 @@ def _magnitude_range(value: Any) -> Any:
     return tuple(value)
 
 
+@_hiding_frames
 class Augmentation:
     """What `@augmentation` makes. Its attributes are that decorator's arguments."""
 
@@ -97,7 +108,10 @@ class Augmentation:
         self.name: str = name or getattr(op, "__name__", type(op).__name__)
         self.mag_range = parse_value("mag_range", _magnitude_range, mag_range)
         self.randomly_negate = bool(randomly_negate)
-        self.mag_to_param = mag_to_param or np.array
+        advice = "Pass a function from a magnitude to the parameter."
+        self.mag_to_param = parse_value(
+            "mag_to_param", values.function, mag_to_param or np.array, advice
+        )
         devices = values.one_of("cpu", "gpu", "auto")
         self.param_device = parse_value("param_device", devices, param_device or "cpu")
         signature = inspect.signature(op)
@@ -106,7 +120,8 @@ class Augmentation:
         except TypeError:
             raise ArgumentTypeError(
                 f"The augmentation `{self.name}` must take the data and a parameter, but takes "
-                f"{signature}."
+                f"{signature}.",
+                "Write it as `def f(data, parameter)`.",
             ) from None
         self._extras = {n: p for n, p in signature.parameters.items() if n not in taken}
 
@@ -163,18 +178,21 @@ class Augmentation:
                 and parameter.kind is not parameter.VAR_POSITIONAL
                 and name not in kwargs
             ):
-                raise ArgumentTypeError(f"The augmentation `{self.name}` needs `{name}`.")
+                raise ArgumentTypeError(
+                    f"The augmentation `{self.name}` needs `{name}`.", "Pass it by name."
+                )
         return {name: value for name, value in kwargs.items() if name in self._extras}
 
     def _parameters(self, bins: int | None) -> Array:
         """Indexed by bin and sign."""
         if isinstance(magnitudes := self.mag_range, tuple):
-            bins = parse_value("num_magnitude_bins", values.bounded(1), bins)
+            bins = parse_bins(bins)
             magnitudes = np.linspace(magnitudes[0], magnitudes[1], bins, dtype=np.float32)
         elif bins is not None and bins != len(magnitudes):
             raise ArgumentError(
                 f"`num_magnitude_bins` is {bins}, but `{self.name}` has {len(magnitudes)} "
-                "magnitudes."
+                "magnitudes.",
+                "Give `mag_range` one for each bin, or only the first and the last.",
             )
         rows = [
             [
@@ -185,7 +203,8 @@ class Augmentation:
         ]
         if len(shapes := {entry.shape for row in rows for entry in row}) > 1:
             raise ArgumentError(
-                f"`mag_to_param` of `{self.name}` must give one shape, but gives {sorted(shapes)}."
+                f"`mag_to_param` of `{self.name}` must give one shape, but gives {sorted(shapes)}.",
+                "Return as many numbers for every magnitude.",
             )
         return constant_array(np.array(rows))
 
@@ -196,7 +215,12 @@ class Augmentation:
             )
         number, sign = magnitude_bin.bin, magnitude_bin.random_sign
         if not isinstance(number, DataNode):
-            number = parse_value("magnitude_bin", values.bounded(0, len(table) - 1), number)
+            number = parse_value(
+                "magnitude_bin",
+                values.bounded(0, len(table) - 1),
+                number,
+                "Pass one of the bins, which count from 0.",
+            )
             if not self.randomly_negate:
                 return ConstantNode("cpu", table[number, 0], None, None, None)
         arguments = {"table": table, "magnitude_bin": number, "random_sign": sign}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from headrace.auto_aug.core._augmentation import Augmentation
+from headrace.errors import _hiding_frames
 
 __all__ = ["augmentation"]
 
@@ -14,6 +15,7 @@ def augmentation(function: Callable[..., Any], **settings: Any) -> Augmentation:
 def augmentation(
     function: None = None, **settings: Any
 ) -> Callable[[Callable[..., Any]], Augmentation]: ...
+@_hiding_frames
 def augmentation(  # type: ignore[misc]
     function: Callable[..., Any] | None = None,
     *,
@@ -36,6 +38,7 @@ def augmentation(  # type: ignore[misc]
         augmentation_cls: A subclass of Augmentation to make.
     """
 
+    @_hiding_frames
     def decorate(op: Callable[..., Any]) -> Augmentation:
         cls = augmentation_cls or Augmentation
         return cls(op, mag_range, randomly_negate, mag_to_param, param_device, name)

@@ -5,14 +5,19 @@ from typing import Any
 
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
-from headrace.auto_aug.core._augmentation import Augmentation
-from headrace.errors import ArgumentError, ArgumentTypeError
+from headrace.auto_aug.core._augmentation import Augmentation, parse_bins
+from headrace.errors import ArgumentError, ArgumentTypeError, _hiding_frames
 
 __all__ = ["Policy"]
 
 _Entry = tuple[Augmentation, float, int | None]
 
 
+def _lists(value: Any) -> list[list[Any]]:
+    return [values.items(each) for each in values.items(value)]
+
+
+@_hiding_frames
 class Policy:
     """Each sample draws one of the sub-policies, and goes through its entries in order.
 
@@ -23,12 +28,12 @@ class Policy:
         self, name: str, num_magnitude_bins: int, sub_policies: Sequence[Sequence[_Entry]]
     ) -> None:
         self.name = name
-        self.num_magnitude_bins = parse_value(
-            "num_magnitude_bins", values.bounded(1), num_magnitude_bins
-        )
-        self.sub_policies = tuple(tuple(map(self._entry, entries)) for entries in sub_policies)
+        self.num_magnitude_bins = parse_bins(num_magnitude_bins)
+        advice = "Give a list of lists of entries."
+        lists = parse_value("sub_policies", _lists, sub_policies, advice)
+        self.sub_policies = tuple(tuple(map(self._entry, entries)) for entries in lists)
         if not self.sub_policies:
-            raise ArgumentError(f"The policy {name!r} has no sub-policies.")
+            raise ArgumentError(f"The policy {name!r} has no sub-policies.", advice)
 
     def _entry(self, entry: Any) -> _Entry:
         match entry:
@@ -44,7 +49,8 @@ class Policy:
                 return augmentation, probability, number
         raise ArgumentTypeError(
             "A sub-policy's entry must be (augmentation, probability, magnitude), but is "
-            f"{entry!r}."
+            f"{entry!r}.",
+            "Write one as in [(augmentations.rotate, 0.5, 9)].",
         )
 
     @property

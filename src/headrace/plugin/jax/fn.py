@@ -12,7 +12,7 @@ from headrace._graph import values
 from headrace._graph.arguments import Maybe
 from headrace._operators.python_function import _as_batch, _UserFunction
 from headrace._surface.calls import invoke
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, _hiding_frames
 from headrace.plugin.jax._arrays import device_of, require_same_type, to_devices
 from headrace.plugin.jax._placement import Placement
 from headrace.tensors import _dense_shape_of
@@ -55,6 +55,7 @@ class _PrunableJaxFunction(_JaxFunction):
     has_side_effects = False
 
 
+@_hiding_frames
 def jax_function(
     function: Callable[..., Any] | None = None,
     num_outputs: int = 1,
@@ -86,6 +87,7 @@ def jax_function(
     definition = _JaxFunction if preserve or placement else _PrunableJaxFunction
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @_hiding_frames
         @functools.wraps(function)
         def on_nodes(*inputs: Any) -> Any:
             return invoke(

@@ -11,7 +11,7 @@ from headrace._batch import Batch, Workspace
 from headrace._enums import CPU_ONLY_DEVICE_ID
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
-from headrace.errors import ArgumentError, ArgumentTypeError
+from headrace.errors import ArgumentError, ArgumentTypeError, _hiding_frames
 from headrace.pipeline import Pipeline, pipeline_def
 from headrace.plugin._epochs import LastBatchPolicy
 from headrace.plugin._iterator import NamedIterator, OutputMap, strings
@@ -23,12 +23,15 @@ __all__ = ["DALIGenericIterator", "data_iterator"]
 
 def _placement(sharding: Any, devices: Any) -> Placement | None:
     if sharding is not None and devices is not None:
-        raise ArgumentError("`sharding` and `devices` cannot be given together.")
+        raise ArgumentError(
+            "`sharding` and `devices` cannot be given together.", "Leave one of them out."
+        )
     if sharding is not None:
         return Placement.of(sharding)
     return None if devices is None else Placement.over(devices)
 
 
+@_hiding_frames
 class DALIGenericIterator(NamedIterator):
     """Gives, for each step, a dict of arrays that hold the batches of all pipelines.
 
@@ -135,7 +138,8 @@ class DALIGenericIterator(NamedIterator):
                 first, other = (f"{batches[i].dtype.name.lower()} {shapes[i]}" for i in (0, index))
                 raise ArgumentError(
                     f"The shards of {name!r} must be alike, but pipeline 0 gave {first} and "
-                    f"pipeline {index} gave {other}."
+                    f"pipeline {index} gave {other}.",
+                    "Resize or pad the samples to one shape.",
                 )
         shape = [1, *shapes[0]] if self._is_stacked else shapes[0]
         parts = [
@@ -162,7 +166,10 @@ def _pipeline_arguments(placement: Placement | None, given: dict[str, Any]) -> l
     if placement is None:
         return [{"device_id": gpu_of(jax.device_put(np.int32(0)).device), **given}]
     if chosen := sorted(given.keys() & {"device_id", "shard_id", "num_shards"}):
-        raise ArgumentError(f"With `sharding` or `devices`, the iterator chooses `{chosen[0]}`.")
+        raise ArgumentError(
+            f"With `sharding` or `devices`, the iterator chooses `{chosen[0]}`.",
+            "Leave it out of the call.",
+        )
     if placement.is_replicated_across_processes() and given.get("seed") in (None, -1):
         raise ArgumentError(
             "The sharding puts one shard in several processes, whose copies would differ.",
@@ -173,7 +180,8 @@ def _pipeline_arguments(placement: Placement | None, given: dict[str, Any]) -> l
     total = parse_value("batch_size", values.bounded(1), given["batch_size"])
     if total % placement.shard_count:
         raise ArgumentError(
-            f"batch_size={total} cannot be split evenly into {placement.shard_count} shards."
+            f"batch_size={total} cannot be split evenly into {placement.shard_count} shards.",
+            "Choose a multiple of that.",
         )
     return [
         {
@@ -209,6 +217,7 @@ def _decorator(kind: type[DALIGenericIterator], pipeline_fn: Any, **options: Any
     return decorate if pipeline_fn is None else decorate(pipeline_fn)
 
 
+@_hiding_frames
 def data_iterator(
     pipeline_fn: Callable[..., Any] | None = None,
     output_map: OutputMap = (),

@@ -9,7 +9,7 @@ import torch
 from headrace._batch import Batch
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, _hiding_frames
 from headrace.pipeline import Pipeline
 from headrace.plugin._epochs import LastBatchPolicy
 from headrace.plugin._iterator import (
@@ -23,6 +23,7 @@ from headrace.plugin._iterator import (
 from headrace.plugin.pytorch.torch_utils import _require_cuda
 
 
+@_hiding_frames
 class DALIGenericIterator(ListIterator):
     __doc__ = NamedIterator.__doc__
 
@@ -39,6 +40,7 @@ class DALIClassificationIterator(ClassificationIterator, DALIGenericIterator):
     """A DALIGenericIterator whose two outputs are named "data" and "label"."""
 
 
+@_hiding_frames
 class DALIRaggedIterator(DALIGenericIterator):
     """A DALIGenericIterator for outputs whose samples differ in shape.
 

@@ -41,7 +41,10 @@ class Folder:
         self.classes = list(folders) if classes is None else classes
         numbers = {name: number for number, name in enumerate(self.classes)}
         if unknown := [name for name in folders if name not in numbers]:
-            raise ArgumentError(f"{root} has the subfolders {unknown[:5]}, which `classes` lacks.")
+            raise ArgumentError(
+                f"{root} has the subfolders {unknown[:5]}, which `classes` lacks.",
+                "Add them to `classes`, or leave it out.",
+            )
         found = map_concurrently(
             lambda folder: list(_images_under(root, folder)), folders, _LISTING_THREADS
         )

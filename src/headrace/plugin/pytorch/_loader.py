@@ -16,7 +16,7 @@ from headrace._graph import values
 from headrace._graph.arguments import parse_value
 from headrace._operators.readers import Reader
 from headrace._runtime.checkpoint import Progress, require_same
-from headrace.errors import ArgumentError, ArgumentTypeError, Error, SampleError
+from headrace.errors import ArgumentError, ArgumentTypeError, Error, SampleError, _hiding_frames
 from headrace.pipeline import Pipeline
 from headrace.plugin._epochs import LastBatchPolicy, ReaderEpochs
 from headrace.plugin._iterator import capsule
@@ -95,6 +95,7 @@ class _DataSet:
         return {name: number for number, name in enumerate(self.classes)}
 
 
+@_hiding_frames
 class ImageLoader:
     """What `image_loader` gives. Each `for` loop over it is an epoch of `(images, labels)`.
 
@@ -131,7 +132,8 @@ class ImageLoader:
         if not self._epoch.batches:
             raise ArgumentError(
                 f"An epoch of {self._epoch.size} samples has no whole batch of {self.batch_size}, "
-                "so drop_last=True leaves nothing."
+                "so drop_last=True leaves nothing.",
+                "Lower `batch_size`, or pass drop_last=False.",
             )
         self._is_restored = False
         self._chosen_epoch: int | None = None
@@ -263,6 +265,7 @@ class ImageLoader:
         self.pipeline.close()
 
 
+@_hiding_frames
 class _Loop(Iterator[tuple[torch.Tensor, torch.Tensor]]):
     """One epoch. It begins at the first batch, since Lightning sets the epoch after `iter`."""
 
@@ -298,7 +301,10 @@ def _device_id(device: Any) -> int:
     try:
         device = torch.device(device)
     except (RuntimeError, TypeError):
-        raise ArgumentError(f'`device` must be "cpu" or a GPU, but is {device!r}.') from None
+        raise ArgumentError(
+            f'`device` must be "cpu" or a GPU, but is {device!r}.',
+            'Pass "cpu", "cuda" or "cuda:N".',
+        ) from None
     if device.type == "cpu":
         return CPU_ONLY_DEVICE_ID
     if device.type != "cuda":
@@ -309,6 +315,7 @@ def _device_id(device: Any) -> int:
     return int(torch.cuda.current_device() if device.index is None else device.index)
 
 
+@_hiding_frames
 def image_loader(
     source: Any,
     batch_size: int,
@@ -354,11 +361,16 @@ def image_loader(
             f"image_loader has no argument `{name}`.", _DATALOADER_ARGUMENTS[name]
         )
     if dtype not in _TYPES:
-        raise ArgumentError(f"`dtype` must be torch.float32 or torch.float16, but is {dtype}.")
+        raise ArgumentError(
+            f"`dtype` must be torch.float32 or torch.float16, but is {dtype}.",
+            "Convert the batches afterwards, or use torch.autocast.",
+        )
     if pipeline_arguments.get("device_id") is None:
         pipeline_arguments["device_id"] = _device_id(device)
     elif device is not None:
-        raise ArgumentError("`device` and `device_id` cannot be given together.")
+        raise ArgumentError(
+            "`device` and `device_id` cannot be given together.", "Leave one of them out."
+        )
     recipe = _Recipe(
         parse_value("train", values.boolean, train),
         parse_value("size", values.bounded(1), size),

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from headrace._enums import NUMPY_TYPES
-from headrace.errors import ArgumentError, ArgumentTypeError, DeviceError
+from headrace.errors import ArgumentError, ArgumentTypeError, DeviceError, _hiding_frames
 from headrace.tensors import _Data, _stream_handle
 
 __all__ = ["feed_ndarray", "to_torch_type"]
@@ -31,6 +31,7 @@ def _stream(given: Any, device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.default_stream(device)
 
 
+@_hiding_frames
 def feed_ndarray(dali_tensor: Any, arr: torch.Tensor, cuda_stream: Any = None) -> torch.Tensor:
     """Copies a tensor, or a list of samples of one shape, into `arr`, and gives `arr`.
 
@@ -47,7 +48,8 @@ def feed_ndarray(dali_tensor: Any, arr: torch.Tensor, cuda_stream: Any = None) -
     if (source.dtype, source.shape) != (arr.dtype, arr.shape):
         raise ArgumentError(
             f"The data is {source.dtype} {list(source.shape)}, but `arr` is {arr.dtype} "
-            f"{list(arr.shape)}."
+            f"{list(arr.shape)}.",
+            "Allocate `arr` with the type and shape of the data.",
         )
     if not arr.is_cuda:
         arr.detach().copy_(source)
