@@ -10,6 +10,7 @@ from headrace._disk import cache_folder, load_cached, store_cached
 from headrace._storage.containers import Container, Listing
 from headrace._storage.names import Names
 from headrace._storage.remote import Stamp
+from headrace._storage.tar import SPARSE, Tar
 from headrace.errors import _warn
 
 # An entry is a line of JSON, three little-endian int64 arrays, and the names' text.
@@ -22,9 +23,7 @@ def _place(container: Container, path: str) -> Path:
     return cache_folder() / "indexes" / f"v{_VERSION}" / name
 
 
-def load(container: Container, path: str, stamp: Stamp) -> Listing | None:
-    if (entry := load_cached(_place(container, path))) is None:
-        return None
+def _parse(entry: bytes, stamp: Stamp) -> Listing | None:
     line, _, data = entry.partition(b"\n")
     header = json.loads(line)
     if header["stamp"] != list(stamp):
@@ -33,6 +32,30 @@ def load(container: Container, path: str, stamp: Stamp) -> Listing | None:
     numbers = np.frombuffer(data, _NUMBER, 2 * count + header["names"]).copy()
     names = Names(data[numbers.nbytes :], numbers[2 * count :])
     return Listing(numbers[:count], numbers[count : 2 * count], names)
+
+
+def _fits(container: Container, listing: Listing, size: int) -> bool:
+    """The extension takes these numbers for addresses, and others may write to a shared cache."""
+    offsets, sizes, ends = listing.offsets, listing.sizes, listing.names.ends
+    is_tar = isinstance(container, Tar)
+    return bool(
+        len(sizes) == len(offsets)
+        and len(ends) == len(offsets) * is_tar
+        and ((offsets >= SPARSE * is_tar) & (offsets <= size)).all()
+        and ((sizes >= 0) & (sizes <= size - offsets)).all()
+        and ((ends >= 0) & (np.diff(ends, prepend=0) >= 0)).all()
+        and ends.max(initial=0) == len(listing.names.text)
+    )
+
+
+def load(container: Container, path: str, stamp: Stamp) -> Listing | None:
+    if (entry := load_cached(_place(container, path))) is None:
+        return None
+    try:
+        listing = _parse(entry, stamp)
+    except (LookupError, OverflowError, TypeError, ValueError):
+        return None
+    return listing if listing is not None and _fits(container, listing, stamp.size) else None
 
 
 def store(container: Container, path: str, stamp: Stamp, listing: Listing) -> None:

@@ -1,0 +1,313 @@
+"""Seeded mutations of our own archives, indexes, lists, arrays, clips and stored pipelines.
+
+Only Headrace's errors may come out, and what is accepted must be right wherever that can be told.
+Where a checksum would stop nearly all mutants at the door, some get a new one.
+"""
+
+import contextlib
+import hashlib
+import io
+import json
+import random
+import struct
+import tarfile
+import warnings
+
+import numpy as np
+import pytest
+import soundfile
+from archives import RECORDIO_MAGIC, reading, take, write_recordio, write_tar
+from audio_files import clip, encode_audio, read_audio
+from coco_files import compressed
+from helpers import assert_same, build, samples
+from mutations import MUTANTS, mutate_fields, mutate_json
+
+from headrace import Error, Pipeline, fn, tfrecord, types
+from headrace._storage import index_cache, indexing
+from headrace._storage.recognition import walk_any
+
+pytestmark = pytest.mark.filterwarnings("ignore::headrace.errors.HeadraceWarning")
+
+ONE_BY_ONE = MUTANTS // 3  # for mutants that each need a pipeline
+SMALL = {"num_threads": 1, "prefetch_queue_depth": 1}
+PARTS = [b"first" * 9, RECORDIO_MAGIC * 3 + b"second", b"", b"last"]
+FEATURES = {
+    "data": tfrecord.FixedLenFeature((), tfrecord.string, ""),
+    "ints": tfrecord.VarLenFeature(tfrecord.int64, 0),
+    "floats": tfrecord.FixedLenFeature([2], tfrecord.float32, 0),
+}
+
+
+def survivors(mutants, attempt):
+    """Each accepted mutant and its result. Some must be accepted, and some refused."""
+    accepted, count = [], 0
+    for count, mutant in enumerate(mutants, 1):
+        try:
+            accepted.append((mutant, attempt(mutant)))
+        except Error:
+            continue
+        except Exception as failure:
+            failure.add_note(f"mutant {count}: {mutant!r:.3000}")
+            raise
+    assert 0 < len(accepted) < count
+    return accepted
+
+
+def epoch(reader, **arguments):
+    with contextlib.closing(reading(reader, 4, SMALL, **arguments)) as pipe:
+        return take(pipe)
+
+
+def example(data):
+    def field(number, content):
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    features = {
+        b"data": field(1, field(1, data)),
+        b"floats": field(2, field(1, struct.pack("<2f", 1, 2))),
+        b"ints": field(3, field(1, b"\5\x96\1") + b"\x08\7"),
+    }
+    return field(1, b"".join(field(1, field(1, n) + field(2, f)) for n, f in features.items()))
+
+
+def without_checksums(messages):
+    return b"".join(struct.pack("<QI", len(m), 0) + m + bytes(4) for m in messages)
+
+
+def tar_seeds(folder):
+    members = [(f"{i}.a", part) for i, part in enumerate(PARTS)]
+    members += [("é/" * 40 + "4.a", PARTS[0]), ("5.a", tarfile.LNKTYPE, "0.a")]
+    members += [("6.a", tarfile.SYMTYPE, "./" * 60 + "1.a"), ("d", tarfile.DIRTYPE, "")]
+    formats = tarfile.GNU_FORMAT, tarfile.PAX_FORMAT
+    return [write_tar(folder / "seed", members, f).read_bytes().rstrip(b"\0") for f in formats]
+
+
+def with_tar_checksums(data):
+    data = bytearray(data.ljust(len(data) // 512 * 512 + 1536, b"\0"))
+    for at in range(0, len(data), 512):
+        if data[at + 257 : at + 262] == b"ustar":
+            data[at + 148 : at + 156] = b" " * 8
+            data[at + 148 : at + 155] = b"%06o\0" % sum(data[at : at + 512])
+    return bytes(data)
+
+
+def test_tar_archives(tmp_path):
+    rng, seeds, path = random.Random(0), tar_seeds(tmp_path), tmp_path / "a.tar"
+
+    def attempt(mutant):
+        path.write_bytes(mutant)
+        return epoch(fn.readers.webdataset, paths=path, ext="a")
+
+    mutants = (mutate_fields(seeds[i % 2], rng, keep_size=i % 5) for i in range(ONE_BY_ONE))
+    for mutant, rows in survivors(map(with_tar_checksums, mutants), attempt):
+        assert all(part in mutant for (part,) in rows)
+
+
+def test_tfrecord_files(tmp_path):
+    rng, path = random.Random(1), tmp_path / "a"
+
+    def mutants():
+        for i in range(ONE_BY_ONE):
+            messages = list(map(example, PARTS))
+            if i % 4:
+                messages[i % 3] = mutate_fields(messages[i % 3], rng, keep_size=i % 2)
+            file = without_checksums(messages)
+            yield file if i % 4 else mutate_fields(file, rng)
+
+    def attempt(mutant):
+        path.write_bytes(mutant)
+        return epoch(fn.readers.tfrecord, path=path, features=FEATURES)
+
+    for mutant, rows in survivors(mutants(), attempt):
+        assert all(data in mutant and len(floats) == 2 for data, _, floats in rows)
+
+
+def test_recordio_files(tmp_path):
+    rng, path = random.Random(2), tmp_path / "a.rec"
+    seed = write_recordio(path, zip(PARTS, [0, [1, 2], 3, [4]], strict=True)).read_bytes()
+
+    def attempt(mutant):
+        path.write_bytes(mutant)
+        return epoch(fn.readers.mxnet, path=path)
+
+    for mutant, rows in survivors((mutate_fields(seed, rng) for _ in range(ONE_BY_ONE)), attempt):
+        assert all(piece in mutant for data, _ in rows for piece in data.split(RECORDIO_MAGIC))
+
+
+@pytest.mark.parametrize("kind", ["tar", "tfrecord", "rec"])
+def test_an_index_never_leads_to_other_bytes(tmp_path, kind):
+    rng, path, index = random.Random(kind), tmp_path / f"a.{kind}", tmp_path / "a.idx"
+    reader, arguments = fn.readers.mxnet, {"path": path, "index_path": index}
+    if kind == "tar":
+        write_tar(path, [(f"{i} b.a", part) for i, part in enumerate(PARTS)])
+        reader, arguments = fn.readers.webdataset, {"paths": path, "index_paths": index, "ext": "a"}
+    elif kind == "tfrecord":
+        path.write_bytes(without_checksums(map(example, PARTS)))
+        reader, arguments["features"] = fn.readers.tfrecord, FEATURES
+    else:
+        write_recordio(path, [(part, 0) for part in PARTS])
+    container, archive = walk_any(str(path))
+    seed = container.format_index(archive.listing).encode()
+
+    def attempt(mutant):
+        index.write_bytes(mutant)
+        return epoch(reader, **arguments)
+
+    mutants = [seed, *(mutate_fields(seed, rng) for _ in range(ONE_BY_ONE))]
+    for mutant, rows in survivors(mutants, attempt):
+        assert all(row[0] in PARTS for row in rows), mutant
+
+
+def test_the_cache_of_indexes(tmp_path, monkeypatch):
+    monkeypatch.setattr(indexing, "_TICK_NANOSECONDS", -1)
+    rng, path = random.Random(3), tmp_path / "a.tar"
+    write_tar(path, [(f"{i}.a", part) for i, part in enumerate(PARTS)])
+    arguments = {"paths": path, "ext": "a"}
+    expected = epoch(fn.readers.webdataset, **arguments)
+    place = index_cache._place(walk_any(str(path))[0], str(path))
+    seed = place.read_bytes()
+    for _ in range(ONE_BY_ONE // 4):
+        place.write_bytes(mutate_fields(seed, rng))
+        assert epoch(fn.readers.webdataset, **arguments) == expected
+
+    def attempt(mutant):
+        place.write_bytes(hashlib.sha256(mutant).digest() + mutant)
+        return epoch(fn.readers.webdataset, **arguments)
+
+    for i in range(ONE_BY_ONE):
+        with contextlib.suppress(Error):  # the names may have lost their extensions
+            rows = attempt(mutate_fields(seed[32:], rng, keep_size=i % 4))
+            assert all(part in path.read_bytes() for (part,) in rows)
+
+
+def test_file_lists(tmp_path):
+    rng, path = random.Random(4), tmp_path / "list"
+    seeds = [b"a.jpg 1\nb 2.jpg 22 -3\r\n", b'name,label\n"c,d.jpg",0.5\n\xc3\xa9.jpg,1e3,\n']
+
+    def attempt(mutant):
+        path.write_bytes(mutant)
+        return reading(fn.readers.file, 1, SMALL, file_list=path).epoch_size("Reader")
+
+    mutants = (mutate_fields(seeds[i % 2], rng) for i in range(ONE_BY_ONE))
+    assert all(size <= len(m.splitlines()) for m, size in survivors(mutants, attempt))
+
+
+def test_coco_annotations(tmp_path):
+    rng, path = random.Random(5), tmp_path / "coco.json"
+    shapes = [
+        [[1, 1, 6, 1, 6, 4.5]],
+        *({"size": [5, 8], "counts": c} for c in ([9, 31], compressed([3, 30, 7]))),
+    ]
+    seed = {
+        "images": [{"id": 1, "file_name": "coco.json", "height": 5, "width": 8}],
+        "categories": [{"id": 3}],
+        "annotations": [
+            {"image_id": 1, "category_id": 3, "bbox": [1, 1, 5, 3], "segmentation": shape}
+            for shape in shapes
+        ],
+    }
+
+    def attempt(mutant):
+        path.write_text(json.dumps(mutant))
+        masks = {rng.choice(["pixelwise_masks", "polygon_masks"]): True}
+        options = {**SMALL, "max_image_pixels": 10_000}
+        pipe = reading(
+            fn.readers.coco, 1, options, file_root=tmp_path, annotations_file=path, **masks
+        )
+        with contextlib.closing(pipe):
+            return [samples(output)[0] for output in pipe.run()[1:3]]
+
+    mutants = (mutate_json(seed, rng) for _ in range(ONE_BY_ONE))
+    assert all(len(boxes) == len(labels) for _, (boxes, labels) in survivors(mutants, attempt))
+
+
+def decoding(decoder):
+    pipe = Pipeline(batch_size=1, **SMALL)
+    pipe.set_outputs(decoder(fn.external_source(name="file")))
+    return lambda file: samples(pipe.run(file=[np.frombuffer(file, np.uint8)])[0])[0]
+
+
+def test_npy_files():
+    rng, seeds = random.Random(6), []
+    values = np.arange(24).reshape(2, 3, 4)
+    for version, array in enumerate([values.astype("u1"), values.T.astype(">f4"), values[0, 0, 0]]):
+        np.lib.format.write_array(file := io.BytesIO(), np.asarray(array), (version + 1, 0))
+        seeds.append(file.getvalue())
+    mutants = (mutate_fields(seeds[i % 3], rng, keep_size=i % 4) for i in range(MUTANTS))
+    for mutant, found in survivors(mutants, decoding(fn.decoders.numpy)):
+        with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+            np.testing.assert_array_equal(found, np.load(io.BytesIO(mutant)))
+
+
+def with_flac_checksum(file):
+    """For a file with one frame."""
+    crc = 0
+    for byte in file[max(file.find(b"\xff\xf8", 42), 0) : -2]:
+        crc ^= byte << 8
+        for _ in range(8):
+            crc = crc << 1 ^ 0x18005 * (crc >> 15)
+    return file[:-2] + crc.to_bytes(2)
+
+
+def test_flac_frames():
+    """Mutants decode to noise, so all that can be told is that it is as long as the header says."""
+    rng, noise = random.Random(7), np.random.default_rng(0).uniform(-1, 1, (32, 3))
+    seeds = [
+        encode_audio(values, "FLAC", subtype, compression_level=level)
+        for values in (clip(96), clip(64, 1).repeat(2, 1) * [1, 0.9], noise, np.zeros(200))
+        for subtype, level in (("PCM_16", 0), ("PCM_24", 1))
+    ]
+    assert all(with_flac_checksum(seed) == seed for seed in seeds)
+
+    def mutants():
+        for i in range(MUTANTS):
+            head, mark, frame = seeds[i % len(seeds)].partition(b"\xff\xf8")
+            frame = mutate_fields(frame, rng, keep_size=i % 3)
+            yield with_flac_checksum(head + mark + frame)
+
+    decode = decoding(lambda file: fn.decoders.audio(file, dtype=types.INT32)[0])
+    for mutant, found in survivors(mutants(), decode):
+        info = soundfile.info(io.BytesIO(mutant))
+        assert found.shape == (info.frames, info.channels)
+
+
+@pytest.mark.parametrize("format", ["WAV", "RF64", "FLAC", "OGG", "MP3", "NIST"])
+def test_audio_containers(format):
+    rng, seed = random.Random(format), encode_audio(clip(300, 2), format)
+    tagged = b"ID3\4\0\0\0\0\0\5title" + seed
+    decode = decoding(lambda file: fn.decoders.audio(file, max_values=100_000)[0])
+    mutants = (mutate_fields(seed if i % 8 else tagged, rng, i % 2) for i in range(ONE_BY_ONE))
+    for mutant, found in survivors([seed, *mutants], decode):
+        assert found.ndim == 2
+        if format in ("FLAC", "OGG"):  # they have checksums
+            np.testing.assert_array_equal(found, read_audio(seed)[: len(found)], repr(mutant))
+
+
+def stored_pipeline(photos, **options):
+    def graph():
+        files, labels = fn.readers.file(file_root=photos, random_shuffle=True)
+        x = fn.decoders.image_crop(files, crop=[4, 5], crop_pos_x=fn.random.uniform(range=[0, 1]))
+        return fn.cast(x, dtype=types.FLOAT) * np.float32([1, 2, 3]), labels
+
+    return build(graph, batch_size=2, num_threads=1, **options)
+
+
+def next_images(pipe):
+    with contextlib.closing(pipe):
+        return samples(pipe.run()[0])
+
+
+@pytest.mark.parametrize("what", ["checkpoint", "serialize"])
+def test_a_stored_pipeline_is_refused_or_unchanged(photos, what):
+    rng, pipe = random.Random(what), stored_pipeline(photos)
+    seed, expected = getattr(pipe, what)(), next_images(pipe)
+
+    def attempt(mutant):
+        if what == "serialize":
+            return next_images(Pipeline.deserialize(mutant))
+        return next_images(stored_pipeline(photos, checkpoint=mutant))
+
+    mutants = [seed, *(mutate_fields(seed, rng) for _ in range(MUTANTS))]
+    mutants += (json.dumps(mutate_json(json.loads(seed), rng)) for _ in range(ONE_BY_ONE))
+    for _, found in survivors(mutants, attempt):
+        assert_same(found, expected)
