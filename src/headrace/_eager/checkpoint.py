@@ -84,13 +84,12 @@ class Checkpoint:
             raise ArgumentError(f"Names that start with {_UNNAMED!r} are for unnamed objects.")
         if self._is_loaded and name not in self._states:
             raise _Missing(f"The checkpoint has states for {list(self._states)}, not {name!r}.")
+        self._apply(name, op)
         self._objects[name] = op
-        self._apply(name)
         return name
 
-    def _apply(self, name: str) -> None:
+    def _apply(self, name: str, op: Any) -> None:
         if name in self._unapplied:
-            op = self._objects[name]
             if (saved := self._types.get(name)) not in (None, found := type(op).__name__):
                 raise ArgumentTypeError(f"The state {name!r} is of a {saved}, not of a {found}.")
             op.set_state(self._states[name])
@@ -115,8 +114,8 @@ class Checkpoint:
         self._require_objects()
         if self._states and (lacking := [n for n in self._objects if n not in self._states]):
             raise ArgumentError(f"The checkpoint has no state for {lacking}.")
-        for name in self._objects:
-            self._apply(name)
+        for name, op in self._objects.items():
+            self._apply(name, op)
 
     def get_state(self, name: str) -> Any:
         if name not in self._states:

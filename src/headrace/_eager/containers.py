@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from headrace import _batch, _scalar_access
-from headrace._eager import conversion, engine, indexing
+from headrace._eager import by_sample, conversion, engine, indexing
 from headrace._eager.context import workspace_on
 from headrace._eager.data import Data, Sharing
 from headrace._eager.devices import gpu_for
@@ -147,9 +147,9 @@ class Tensor(Data):
     def __getitem__(self, key: Any) -> Any:
         """Indexes as NumPy does, also by tensors on the GPU. A Batch of indices gives a Batch."""
         with _INDEXING:
-            key = _parts(key)
-            if keys := _keys_by_sample(key, None):
-                return Batch(_by_sample(self.__getitem__, keys))
+            key = by_sample.parts_of(key)
+            if keys := by_sample.keys(key, None):
+                return Batch(by_sample.for_each(self.__getitem__, keys))
             selection = indexing.select(self._batch, key)
             if selection.is_contiguous:
                 return Tensor._part_of(self, indexing.read(self._batch, selection), self._sharing)
@@ -170,7 +170,7 @@ class Tensor(Data):
     def __setitem__(self, key: Any, value: Any) -> None:
         """Assigns in place. If an index or the value is refused, nothing is written."""
         with _ASSIGNING:
-            if _keys_by_sample(key := _parts(key), None):
+            if by_sample.keys(key := by_sample.parts_of(key), None):
                 raise ArgumentTypeError(
                     "A Tensor cannot be assigned to by a Batch of indices.",
                     "Make them one index tensor with ndd.as_tensor(indices).",
@@ -315,56 +315,16 @@ class _Slicer:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         with _ASSIGNING:
-            size, key = len(self._batch), _parts(key)
-            keys = _keys_by_sample(key, size) or [key] * size
+            size, key = len(self._batch), by_sample.parts_of(key)
+            keys = by_sample.keys(key, size) or [key] * size
             if conversion.is_batch(value):
-                _common_size([len(value)], size)
+                by_sample.common_size([len(value)], size)
                 value = Batch(value, copy=True)  # it may be this very batch
             each = list(value) if isinstance(value, Batch) else [value] * size
             tensors = list(self._batch)
-            writes = _by_sample(Tensor._prepare_write, tensors, keys, each)
+            writes = by_sample.for_each(Tensor._prepare_write, tensors, keys, each)
             for tensor, write in zip(tensors, writes, strict=True):
                 indexing.write(tensor._ready(), *write)
-
-
-def _parts(key: Any) -> tuple[Any, ...]:
-    return key if isinstance(key, tuple) else (key,)
-
-
-def _keys_by_sample(key: Sequence[Any], size: int | None) -> list[tuple[Any, ...]]:
-    """A key for each sample, if it holds batches."""
-    bounds = [(i.start, i.stop, i.step) if isinstance(i, slice) else (i,) for i in key]
-    batches = {id(each): each for part in bounds for each in part if isinstance(each, Batch)}
-    if not batches:
-        return []
-    size = _common_size(list(map(len, batches.values())), size)
-    on_host = {name: batch._on_host() for name, batch in batches.items()}
-
-    def at(item: Any, sample: int) -> Any:
-        if isinstance(item, slice):
-            return slice(at(item.start, sample), at(item.stop, sample), at(item.step, sample))
-        return on_host[id(item)].sample(sample) if id(item) in on_host else item
-
-    return [tuple(at(item, sample) for item in key) for sample in range(size)]
-
-
-def _by_sample(function: Any, *columns: Sequence[Any]) -> list[Any]:
-    results = []
-    for sample, row in enumerate(zip(*columns, strict=True)):
-        try:
-            results.append(function(*row))
-        except (ArgumentError, ArgumentIndexError, ArgumentTypeError) as error:
-            error.sample = sample
-            raise
-    return results
-
-
-def _common_size(sizes: Sequence[int], given: int | None) -> int:
-    if len(distinct := {*sizes, sizes[0] if given is None else given}) > 1:
-        raise ArgumentError(f"The batch sizes of one call must agree, but are {sorted(distinct)}.")
-    if not sizes[0]:
-        raise ArgumentError("The batch has no samples.")
-    return sizes[0]
 
 
 def _operand(value: Any) -> Any:
@@ -398,7 +358,7 @@ def apply(
     if batch_size is not None:
         batch_size = parse_value("batch_size", _BATCH_SIZE, batch_size)
     if sizes := [len(each._batch) for each in data if isinstance(each, Batch)]:
-        batch_size = _common_size(sizes, batch_size)
+        batch_size = by_sample.common_size(sizes, batch_size)
     size, gpu, position = batch_size or 1, None, 0
     if device is not None:
         gpu = gpu_for(device, engine.common_gpu([each._batch for each in data]))

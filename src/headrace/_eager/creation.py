@@ -11,7 +11,6 @@ from headrace._eager.operators import plain_arguments
 from headrace._eager.reporting import Reporting
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
-from headrace._graph.nodes import DataNode
 from headrace._graph.operator import OPERATORS
 from headrace.errors import ArgumentError, _hiding_frames
 
@@ -50,11 +49,6 @@ def as_batch(
     return Batch(tensors, dtype, device, layout)
 
 
-def _read_and_decode(paths: DataNode, **arguments: Any) -> DataNode:
-    image: DataNode = fn.decoders.image(fn.io.file.read(paths), **arguments)
-    return image
-
-
 def _encoded(path: Any) -> Any:
     return np.frombuffer(os.fsencode(parse_value("filepaths", values.path, path)), np.uint8)
 
@@ -73,4 +67,5 @@ def imread(filepaths: Any, /, *, device: Any = "cpu", **arguments: Any) -> Any:
         elif not isinstance(filepaths, Tensor | Batch):
             filepaths = _encoded(filepaths)
         arguments = plain_arguments(OPERATORS["decoders.image"], arguments)
-        return apply(_read_and_decode, [filepaths], arguments, device=device)
+        files = apply(fn.io.file.read, [filepaths], {})
+        return apply(fn.decoders.image, [files], arguments, device=device)

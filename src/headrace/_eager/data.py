@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 else:
     # A DataNode's operators, without its refusal of NumPy's functions.
-    _Arithmetic = _hiding_frames(
-        type("_Arithmetic", (), {n: m for n, m in vars(NodeArithmetic).items() if callable(m)})
+    _Arithmetic = type(
+        "_Arithmetic", (), {n: m for n, m in vars(NodeArithmetic).items() if callable(m)}
     )
 
 

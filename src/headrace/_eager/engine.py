@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 
 from headrace import _native
 from headrace._batch import Batch
-from headrace._eager.context import workspace_on
+from headrace._eager.context import EvalContext, workspace_on
 from headrace._enums import CPU_ONLY_DEVICE_ID
 from headrace._graph.nodes import DataNode, Node, add_node, recording
 from headrace._graph.operator import Operator, Step
+from headrace._operators.file_readers import Read
 from headrace._plan.planner import Plan
-from headrace._runtime.bad_samples import BadSampleLog
+from headrace._runtime.bad_samples import BadSampleLog, Fed
 from headrace._runtime.build import build_plan
 from headrace._runtime.evaluate import evaluate
+from headrace._runtime.stalls import prepare_aside
 from headrace._runtime.turns import Turns
 from headrace.errors import ArgumentError, _CallSite
 from headrace.pipeline import Pipeline
@@ -53,6 +55,8 @@ class _Compiled:
     given: Sequence[Node]
     # Whether the graph gave one node, and not a list.
     is_single: bool
+    # The node that reads files. A graph with one has no other operator.
+    reading: Node | None
 
 
 def _compile(graph: Graph, call: _Call, gpu: _native.Gpu | None) -> _Compiled:
@@ -75,7 +79,8 @@ def _compile(graph: Graph, call: _Call, gpu: _native.Gpu | None) -> _Compiled:
         log=BadSampleLog("raise", 0),
         checkpoint=None,
     )
-    return _Compiled(plan, [data._node for data in given.values()], is_single)
+    reading = next((node for node in recorded if node.definition is Read), None)
+    return _Compiled(plan, [data._node for data in given.values()], is_single, reading)
 
 
 @functools.lru_cache(_MOST_PLANS)
@@ -123,6 +128,15 @@ def _fitted(batch: Batch, size: int, only_relabels: bool) -> Batch:
     return copy_of(batch) if batch.address % _ALIGNMENT and not only_relabels else batch
 
 
+def _read_aside(node: Node, plan: Plan, step: Step, fed: Fed) -> list[Batch]:
+    """On another thread, so that Ctrl-C ends the wait for storage that does not answer."""
+    pool, results = EvalContext.current().thread_pool, []
+    prepare_aside(
+        node, lambda: results.extend(evaluate(plan, pool._workspace(None), step, fed, _TURNS))
+    )
+    return results
+
+
 def run(
     graph: Graph,
     inputs: Sequence[Any],
@@ -151,7 +165,11 @@ def run(
         node: [_fitted(batch, size, only_relabels)]
         for node, batch in zip(compiled.given, batches, strict=True)
     }
-    results = evaluate(compiled.plan, workspace_on(gpu), Step(0, position, size), fed, _TURNS)
+    step = Step(0, position, size)
+    if compiled.reading:
+        results = _read_aside(compiled.reading, compiled.plan, step, fed)
+    else:
+        results = evaluate(compiled.plan, workspace_on(gpu), step, fed, _TURNS)
     for index, result in enumerate(results):
         if only_relabels:
             must_copy = bool(result.address % result.itemsize)

@@ -1,6 +1,8 @@
 """Fills `headrace.experimental.dynamic` and its submodules."""
 
+import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -61,7 +63,8 @@ def _is_eager(definition: type[Operator]) -> bool:
 
 class EagerNamespace(Namespace):
     def __init__(self, root: str) -> None:
-        super().__init__(root, _spell, _make)
+        remembering: Any = functools.cache(_make)  # a function's plans last as long as it does
+        super().__init__(root, _spell, remembering)
         module = f"{root}.math"
         functions = {name: operators.make_math_function(f, module) for name, f in MATH.items()}
         for submodule, members in {**EXTRAS, "math": functions}.items():
@@ -78,7 +81,10 @@ class EagerNamespace(Namespace):
 
     def _find(self, module: str, name: str) -> Any:
         try:
-            return super()._find(module, name)
+            found = super()._find(module, name)
+            if module == f"{self.root}.custom":  # a notebook may define it again
+                vars(sys.modules[module]).pop(name, None)
+            return found
         except AttributeError:
             if name.startswith("_") or explain_absence(f"{module}.{name}"):
                 raise

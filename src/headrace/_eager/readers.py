@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import functools
 import inspect
 import itertools
 from collections.abc import Iterator
@@ -85,13 +84,13 @@ class Reader:
             self._size if batch_size is None else parse_value("batch_size", _BATCH_SIZE, batch_size)
         )
 
-    def _likely_size(self) -> int:
-        if self._pipeline:
-            return self._pipeline.max_batch_size
-        return Checkpoint.from_bytes(self._state).batch_size if self._state else self._size or 1
-
     def __call__(self, *, batch_size: int | None = None) -> Any:
-        """The next samples: a tuple of the reader's outputs, or a dict if they have names."""
+        """The next samples: one output by itself, several as a tuple, and named ones as a dict."""
+        outputs = self._step(batch_size)
+        return outputs[0] if isinstance(self._nodes, DataNode) else outputs
+
+    @_hiding_frames
+    def _step(self, batch_size: int | None) -> Any:
         with self._reporting:
             size = self._chosen_size(batch_size)
             pipeline = self._built(size or 1)
@@ -108,11 +107,8 @@ class Reader:
     def get_metadata(self, batch_size: int | None = None) -> dict[str, int]:
         """The data set's size and sharding, as `Pipeline.reader_meta` gives them."""
         with self._reporting:
-            size = self._chosen_size(batch_size) or self._likely_size()
-            (meta,) = (self._pipeline or self._built(size)).reader_meta().values()
-        if meta["pad_last_batch"] and (size := self._chosen_size(batch_size)):
-            step = meta["number_of_shards"] * size
-            meta["epoch_size_padded"] = -(-meta["epoch_size"] // step) * step
+            size = self._chosen_size(batch_size)
+            (meta,) = (self._pipeline or self._built(size or 1)).reader_meta().values()
         return dict(meta)
 
     def _steps_in_epoch(self, size: int) -> int:
@@ -120,7 +116,7 @@ class Reader:
         meta = self.get_metadata(size)
         total, shards, first = meta["epoch_size"], meta["number_of_shards"], meta["shard_id"]
         if meta["pad_last_batch"]:
-            return meta["epoch_size_padded"] // (shards * size)
+            return -(-total // (shards * size))
         turns = [(first + turn) % shards for turn in range(1 if meta["stick_to_shard"] else shards)]
         lengths = (shard_start(total, shards, s + 1) - shard_start(total, shards, s) for s in turns)
         counts = [-(-length // size) for length in lengths]
@@ -134,18 +130,18 @@ class Reader:
     ) -> Iterator[Any]:
         """As many steps as the shard has. The last batch is filled as in a pipeline.
 
-        The iterator goes on after an error. `capture` has no effect.
+        Each is a tuple of outputs, or a dict. The iterator goes on after an error.
+        `capture` has no effect.
         """
         with self._reporting, ctx or contextlib.nullcontext():
             size = self._chosen_size(batch_size)
             self._built(size or 1)
-            steps = itertools.repeat((), self._steps_in_epoch(size or 1))
-            return itertools.starmap(functools.partial(self, batch_size=size), steps)
+            return map(self._step, itertools.repeat(size, self._steps_in_epoch(size or 1)))
 
     def get_state(self, *, cuda_stream: Any = None) -> str:
         """The position after the samples given so far, as a pipeline's checkpoint."""
         with self._reporting:
-            return self._built(self._likely_size()).checkpoint().decode()
+            return (self._pipeline or self._built(self._size or 1)).checkpoint().decode()
 
     def set_state(self, state: str | bytes) -> None:
         """Goes on from what `get_state` gave. Another data set or sharding is refused."""

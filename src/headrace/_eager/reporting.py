@@ -6,6 +6,7 @@ from headrace._runtime.evaluate import NATIVE_FAILURES, translate
 from headrace.errors import Error, _CallSite
 
 _FUNCTION = re.compile(r"\bfn\.(?=[a-z])")
+_ON_ERROR = re.compile(r"[A-Z][^.]*\bon_error=[^.]*\.")
 
 
 class Reporting:
@@ -23,7 +24,8 @@ class Reporting:
         error = failure if isinstance(failure, Error) else translate(failure)
         error._blame(self._title, _CallSite.here())
         error.operator = error.operator and _FUNCTION.sub("ndd.", error.operator)
-        error.advice = error.advice and _FUNCTION.sub("ndd.", error.advice)
+        advice = _ON_ERROR.sub("Or catch the error, and go on.", error.advice or "")
+        error.advice = _FUNCTION.sub("ndd.", advice) or None
         error.reason = error.reason.replace("cannot be a DataNode", "cannot be a Batch")
         if error is not failure:
             raise error from None

@@ -4,7 +4,6 @@ import builtins as _b
 import typing as _t
 
 from headrace import types as _types
-from headrace._eager.data import Data as _Eager
 from headrace._eager.readers import Reader as _Reader
 from headrace._surface import hints as _h
 from headrace.experimental import dynamic as _ndd
@@ -226,12 +225,12 @@ class Numpy(_Reader):
         files: _h.ListOf[_h.Path] | None = None,
         file_filter: str | None = "*.npy",
         file_list: _h.Path | None = None,
-        roi_start: _h.ListOf[int] | _Eager | None = None,
-        rel_roi_start: _h.ListOf[float] | _Eager | None = None,
-        roi_end: _h.ListOf[int] | _Eager | None = None,
-        rel_roi_end: _h.ListOf[float] | _Eager | None = None,
-        roi_shape: _h.ListOf[int] | _Eager | None = None,
-        rel_roi_shape: _h.ListOf[float] | _Eager | None = None,
+        roi_start: _t.Any = None,
+        rel_roi_start: _t.Any = None,
+        roi_end: _t.Any = None,
+        rel_roi_end: _t.Any = None,
+        roi_shape: _t.Any = None,
+        rel_roi_shape: _t.Any = None,
         roi_axes: _h.ListOf[int] | None = None,
         out_of_bounds_policy: str | None = "error",
         fill_value: float | None = 0.0,
@@ -422,24 +421,24 @@ class VideoResize(_Reader):
         file_list_frame_num: _b.bool | None = False,
         file_list_include_preceding_frame: _b.bool | None = False,
         skip_vfr_check: _t.Any = None,
-        interp_type: _types.DALIInterpType | _Eager | None = ...,
-        min_filter: _types.DALIInterpType | _Eager | None = None,
-        mag_filter: _types.DALIInterpType | _Eager | None = None,
+        interp_type: _t.Any = ...,
+        min_filter: _t.Any = None,
+        mag_filter: _t.Any = None,
         antialias: _b.bool | None = True,
         minibatch_size: _t.Any = None,
         temp_buffer_hint: _t.Any = None,
         mode: str | None = "default",
         max_size: _h.ListOf[float] | None = None,
         subpixel_scale: _b.bool | None = True,
-        roi_start: _h.ListOf[float] | _Eager | None = None,
-        roi_end: _h.ListOf[float] | _Eager | None = None,
+        roi_start: _t.Any = None,
+        roi_end: _t.Any = None,
         roi_relative: _b.bool | None = False,
-        size: _h.ListOf[float] | _Eager | None = None,
-        resize_x: float | _Eager | None = None,
-        resize_y: float | _Eager | None = None,
-        resize_z: float | _Eager | None = None,
-        resize_shorter: float | _Eager | None = None,
-        resize_longer: float | _Eager | None = None,
+        size: _t.Any = None,
+        resize_x: _t.Any = None,
+        resize_y: _t.Any = None,
+        resize_z: _t.Any = None,
+        resize_shorter: _t.Any = None,
+        resize_longer: _t.Any = None,
         additional_decode_surfaces: _t.Any = None,
     ) -> None: ...
 

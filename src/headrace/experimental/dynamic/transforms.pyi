@@ -3,8 +3,6 @@
 import builtins as _b
 import typing as _t
 
-from headrace._eager.data import Data as _Eager
-from headrace._surface import hints as _h
 from headrace.experimental import dynamic as _ndd
 
 def combine(
@@ -30,10 +28,10 @@ def crop(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: _b.bool | None = False,
-    from_start: _h.ListOf[float] | _Eager | None = ...,
-    from_end: _h.ListOf[float] | _Eager | None = ...,
-    to_start: _h.ListOf[float] | _Eager | None = ...,
-    to_end: _h.ListOf[float] | _Eager | None = ...,
+    from_start: _t.Any = ...,
+    from_end: _t.Any = ...,
+    to_start: _t.Any = ...,
+    to_end: _t.Any = ...,
     absolute: _b.bool | None = False,
 ) -> _t.Any:
     """Gives the affine matrix that maps one box onto another, after the input's if there is one.
@@ -49,9 +47,9 @@ def rotation(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: _b.bool | None = False,
-    center: _h.ListOf[float] | _Eager | None = None,
-    angle: float | _Eager,
-    axis: _h.ListOf[float] | _Eager | None = None,
+    center: _t.Any = None,
+    angle: _t.Any,
+    axis: _t.Any = None,
 ) -> _t.Any:
     """Gives the affine matrix of a rotation, applied after the input's if there is one.
 
@@ -66,8 +64,8 @@ def scale(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: _b.bool | None = False,
-    center: _h.ListOf[float] | _Eager | None = None,
-    scale: _h.ListOf[float] | _Eager,
+    center: _t.Any = None,
+    scale: _t.Any,
     ndim: int | None = None,
 ) -> _t.Any:
     """Gives the affine matrix of a scaling, applied after the input's if there is one.
@@ -83,7 +81,7 @@ def shear(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: _b.bool | None = False,
-    center: _h.ListOf[float] | _Eager | None = None,
+    center: _t.Any = None,
     shear: _t.Any = None,
     angles: _t.Any = None,
 ) -> _t.Any:
@@ -100,7 +98,7 @@ def translation(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: _b.bool | None = False,
-    offset: _h.ListOf[float] | _Eager,
+    offset: _t.Any,
 ) -> _t.Any:
     """Gives the affine matrix of a shift, applied after the input's if there is one.
 
