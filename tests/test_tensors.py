@@ -34,8 +34,12 @@ def test_a_batch_describes_itself(device):
     assert (batch.as_tensor().shape(), batch.as_tensor().layout()) == ([2, 3, 4], "NHW")
     assert_same([np.asarray(batch.as_reshaped_tensor([6, 4]).as_cpu())], [DATA.reshape(6, 4)])
     assert "num_samples=2" in repr(batch)
+    assert "<" in batch._repr_html_()
+    assert "11" in batch[0]._repr_html_()
     with pytest.raises(IndexError):
         batch[2]
+    with pytest.raises(ArgumentTypeError, match="as_batch"):
+        batch[:1]
     with pytest.raises(ArgumentError, match="24 elements"):
         batch.as_reshaped_tensor([5, 5])
 
@@ -103,8 +107,10 @@ def test_no_array_outlives_or_writes_through_to_memory_that_is_not_its_own():
 @pytest.mark.gpu
 def test_gpu_data_never_reaches_numpy_silently():
     batch = output(DATA, "gpu")
-    with pytest.raises(ArgumentTypeError, match="as_cpu"):
-        np.asarray(batch[0])
+    for data in (batch, batch[0]):
+        with pytest.raises(ArgumentTypeError, match=r"\.cpu\(\).*as_cpu"):
+            np.asarray(data)
+    assert_same([np.asarray(batch.cpu().cpu()), np.asarray(batch[1].cpu())], [DATA, DATA[1]])
     assert batch[1].__cuda_array_interface__["data"] == (batch.data_ptr() + 48, False)
     assert_same(samples(TensorListGPU([batch[1], TensorGPU(batch[0])])), DATA[::-1])
 

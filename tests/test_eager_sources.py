@@ -1,0 +1,150 @@
+"""Eager mode's readers, external sources and checkpoints."""
+
+import numpy as np
+import pytest
+from helpers import assert_same, build, samples
+
+import headrace.experimental.dynamic as ndd
+from headrace import fn
+from headrace.errors import ArgumentError, SampleError
+
+STORED = (
+    '{"format":"headrace eager checkpoint","version":1,"sha256":'
+    '"d849c563e6c8112b90f341b7a4de7e0f9bdaf2ba412d4fada0b2be153272a1ac","content":{"states":'
+    '{"rng":"headrace rng 1: seed 7, position 3"},"types":{"rng":"RNG"}}}'
+)
+
+
+@pytest.fixture
+def files(photos):
+    return sorted(map(str, photos.glob("*/*.jpg")))
+
+
+def labels(steps):
+    return [np.asarray(step[1]).ravel().tolist() for step in steps]
+
+
+def test_the_training_recipe_gives_a_pipelines_batches(photos, device):
+    def recipe(api, files, **draws):
+        images = api.decoders.image_random_crop(files, device=device, **draws["crop"])
+        mirror = api.random.coin_flip(**draws["coin"])
+        return api.crop_mirror_normalize(api.resize(images, size=(16, 16)), mirror=mirror, std=64)
+
+    def graph():
+        files, labels = fn.readers.file(file_root=photos, random_shuffle=True, seed=1)
+        return recipe(fn, files, crop={"seed": 2}, coin={"seed": 3}), labels
+
+    pipe = build(graph, batch_size=4)
+    reader = ndd.readers.File(file_root=photos, random_shuffle=True, seed=1)
+    draws = {
+        "crop": {"rng": ndd.random.RNG(2)},
+        "coin": {"rng": ndd.random.RNG(3), "batch_size": 4},
+    }
+    steps = [step for _ in range(2) for step in reader.next_epoch(batch_size=4)]
+    assert len(steps) == 6
+    for encoded, classes in steps:
+        for result, expected in zip(
+            (recipe(ndd, encoded, **draws), classes), pipe.run(), strict=True
+        ):
+            assert_same(np.asarray(result.cpu()), samples(expected))
+
+
+def test_epochs_follow_the_shards(files):
+    reader = ndd.readers.File(files=files, num_shards=3, shard_id=1)
+    assert reader.get_metadata()["epoch_size"] == 10
+    assert [labels(reader.next_epoch()) for _ in range(2)] == [
+        [[3], [4], [5]],
+        [[6], [7], [8], [9]],
+    ]
+    assert isinstance(reader()[0], ndd.Tensor)
+    with pytest.raises(ArgumentError, match="cannot go on with 2"):
+        reader.next_epoch(batch_size=2)
+    padded = ndd.readers.File(4, files=files, pad_last_batch=True)
+    assert labels(padded.next_epoch()) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 9, 9]]
+
+
+def test_one_output_comes_by_itself_only_from_a_call(tmp_path, device):
+    np.save(tmp_path / "a.npy", np.arange(3))
+    reader = ndd.readers.Numpy(file_root=tmp_path, device=device)
+    ((array,),) = reader.next_epoch()
+    assert (array.device.device_type, reader().cpu().tolist()) == (device, [0, 1, 2])
+
+
+def test_the_default_generator_seeds_a_reader(files):
+    def order(seed):
+        ndd.random.set_seed(seed)
+        return labels(ndd.readers.File(files=files, random_shuffle=True).next_epoch(5))
+
+    assert order(1) == order(1) != order(2)
+
+
+def test_an_epoch_goes_on_after_a_bad_file(files, tmp_path):
+    (broken := tmp_path / "broken.jpg").write_bytes(b"\xff\xd8 no picture")
+    epoch = ndd.readers.File(files=[tmp_path / "gone.jpg", broken, files[0]]).next_epoch(1)
+    with pytest.raises(SampleError, match=r"gone\.jpg") as caught:
+        next(epoch)
+    assert "on_error" not in str(caught.value)
+    with pytest.raises(SampleError, match=r"broken\.jpg[\s\S]*ndd\.decoders\.image"):
+        ndd.decoders.image(next(epoch)[0])
+    assert labels(epoch) == [[2]]
+
+
+def test_a_checkpoint_resumes_readers_and_generators(files, tmp_path):
+    def start():
+        checkpoint, rng = ndd.checkpoint.Checkpoint(), ndd.random.RNG()
+        return checkpoint, ndd.readers.File(files=files, random_shuffle=True), rng
+
+    name = tmp_path / "state_{seq:03d}.json"
+    checkpoint, reader, rng = start()
+    with pytest.raises(FileNotFoundError):
+        checkpoint.load(name)
+    checkpoint.register(reader), checkpoint.register(rng, "rng")
+    for _ in range(2):
+        reader(batch_size=3), rng()
+        checkpoint.collect()
+        path = checkpoint.save(name)
+    expected = labels(reader.next_epoch(3)), rng()
+    checkpoint, reader, rng = start()
+    assert checkpoint.load(name) == path == str(tmp_path / "state_001.json")
+    with pytest.raises(TypeError, match="of a RNG, not of a File"):
+        checkpoint.register(reader, "rng")
+    with pytest.raises(KeyError, match="not 'other'"):
+        checkpoint.register(rng, "other")
+    checkpoint.register(reader), checkpoint.register(rng, "rng")
+    assert (labels(reader.next_epoch(3)), rng()) == expected
+    other = ndd.readers.File(files=files[1:], random_shuffle=True)
+    with pytest.raises(ArgumentError, match="another data set"):
+        other.set_state(reader.get_state())
+    assert len(labels(other.next_epoch(9))) == 1
+
+
+def test_a_state_from_before_the_first_step_allows_any_batch_size(files):
+    first, second = (ndd.readers.File(files=files, random_shuffle=True) for _ in range(2))
+    second.set_state(first.get_state())
+    assert labels(first.next_epoch(4)) == labels(second.next_epoch(4))
+
+
+def test_the_first_stored_format_is_read():
+    checkpoint, rng = ndd.checkpoint.Checkpoint(), ndd.random.RNG()
+    checkpoint.deserialize(STORED)
+    checkpoint.register(rng, "rng")
+    assert rng() == 404545046
+
+
+def test_external_sources(device):
+    buffer = np.zeros(2, np.int16)
+
+    def refill():
+        buffer[:] += 1
+        return buffer, ndd.as_batch([buffer, buffer[:1]])
+
+    source = ndd.ExternalSource(refill, 2, device=device, layout="X", dtype=[ndd.float32, None])
+    (first, ragged), (second, _) = source(), source(batch_size=2)
+    assert (first.cpu().tolist(), first.dtype, first.layout) == ([1, 1], ndd.float32, "X")
+    assert (ragged.shape, ragged.device.device_type) == ([(2,), (1,)], device)
+    assert np.asarray(second.cpu()).tolist() == [[2, 2]] * 2
+    quiet, raising = (ndd.ExternalSource([1, 2], cycle=cycle) for cycle in (True, "raise"))
+    assert [quiet().item() for _ in range(3)] == [1, 2, 1]
+    assert [len(list(raising.captured(3))) for _ in range(2)] == [2, 2]
+    with pytest.raises(StopIteration):
+        ndd.ExternalSource([], cycle=True)()
