@@ -16,7 +16,7 @@ from headrace._eager.rng import RNG, get_default_rng, set_seed
 from headrace._graph.operator import Operator
 from headrace._operators.readers import Reader
 from headrace._surface.namespace import Namespace, definitions
-from headrace.errors import _suggest
+from headrace.errors import UnknownNameError, _hiding_frames, _suggest
 
 _T = TypeVar("_T")
 
@@ -79,6 +79,7 @@ class EagerNamespace(Namespace):
         }
         return {self.full_name(name): definition for name, definition in (old | present).items()}
 
+    @_hiding_frames
     def _find(self, module: str, name: str) -> Any:
         try:
             found = super()._find(module, name)
@@ -92,4 +93,4 @@ class EagerNamespace(Namespace):
         known = (f"ndd{entry.removeprefix(self.root)}" for entry in self.entries())
         siblings = (f"{wanted.removesuffix(name)}{sibling}" for sibling in self._names(module))
         nearest = _suggest(wanted, {*known, *siblings})
-        raise AttributeError(f"Eager mode has no `{wanted}`. {nearest or ''}".strip())
+        raise UnknownNameError(f"Eager mode has no `{wanted}`. {nearest or ''}".strip())
