@@ -77,6 +77,7 @@ def test_no_bytes_lead_out_of_bounds_on_either_device(tmp_path):
     run_tests(
         "--capture=sys",
         "tests/test_mutations.py",
+        "tests/test_parser_mutations.py",
         "tests/test_jpeg.py",
         "tests/test_plan.py",
         "tests/test_records.py",

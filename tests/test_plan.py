@@ -1,10 +1,13 @@
+import functools
+import operator
+import os
 import random
 
 import numpy as np
 import pytest
 from helpers import assert_same, build, decoder_device, encode, picture, run, samples
 
-from headrace import fn, types
+from headrace import fn, math, types
 
 
 def stages(pipe):
@@ -163,6 +166,66 @@ def test_any_chain_fused_equals_the_unfused_chain_on_the_cpu(device, seed):
     (unfused,) = build(graph_on("cpu"), FILES, fuse=False).run()
     assert fused.layout() == unfused.layout()
     assert_same(samples(fused), samples(unfused))
+
+
+def random_value_step(x, earlier, rng):
+    """`earlier` has results of the same shape as x, which makes the chain a graph."""
+
+    def around_one():
+        return rng.choice([rng.uniform(0.5, 1.5), fn.random.uniform(range=[0.5, 1.5])])
+
+    dtype = rng.choice([types.UINT8, types.UINT8, types.INT16, types.FLOAT16, types.FLOAT])
+    other = rng.choice(
+        [*earlier, rng.randint(1, 9), 0.37, np.float32([1, -2, 0.5]), np.uint8(3), around_one()]
+    )
+    combine = rng.choice([operator.add, operator.sub, operator.mul, math.min, math.max])
+    as_bytes = functools.partial(fn.cast, x, dtype=types.UINT8)
+    return rng.choice(
+        [
+            lambda: combine(x, other),
+            lambda: combine(other, x),
+            lambda: x / 3,
+            lambda: x * (x > other),
+            lambda: math.sqrt(math.abs(x)),
+            lambda: math.clamp(x, 20, 200),
+            lambda: as_bytes() // 7 ^ as_bytes(),
+            lambda: fn.cast(x, dtype=dtype),
+            lambda: fn.brightness_contrast(x, brightness=around_one(), contrast=0.8, dtype=dtype),
+            lambda: fn.color_twist(x, hue=20 * around_one(), saturation=around_one(), dtype=dtype),
+            lambda: fn.hsv(x, value=around_one(), dtype=dtype),
+            lambda: fn.color_space_conversion(
+                as_bytes(), image_type=types.RGB, output_type=rng.choice([types.BGR, types.YCbCr])
+            ),
+            lambda: fn.lookup_table(as_bytes(), keys=[0, 255], values=[9, 1], default_value=70),
+            lambda: fn.noise.gaussian(x, stddev=5),
+            lambda: fn.flip(x, horizontal=fn.random.coin_flip()),
+            lambda: fn.crop_mirror_normalize(x, mean=9, std=2, dtype=dtype, output_layout="HWC"),
+        ]
+    )()
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HEADRACE_CHAINS", "40"))))
+def test_any_graph_of_image_colour_and_arithmetic_steps_equals_the_unfused_one(device, seed):
+    def graph_on(device):
+        def graph(files):
+            rng = random.Random(seed)
+            results = [fn.decoders.image(files, device=decoder_device(device))]
+            outputs = []
+            for _ in range(rng.randint(2, 12)):
+                if rng.random() < 0.15:
+                    x = fn.cast(results[-1], dtype=rng.choice([types.UINT8, types.FLOAT]))
+                    results = [fn.random_resized_crop(x, size=[rng.randint(1, 20), 17])]
+                else:
+                    results.append(random_value_step(results[-1], results, rng))
+                outputs += results[-1:] * (rng.random() < 0.1)
+            return [*outputs, results[-1]]
+
+        return graph
+
+    expected = build(graph_on("cpu"), FILES, fuse=False).run()
+    for fused, unfused in zip(build(graph_on(device), FILES).run(), expected, strict=True):
+        assert fused.layout() == unfused.layout()
+        assert_same(samples(fused), samples(unfused))
 
 
 def test_a_fused_chain_on_volumes(device):
