@@ -223,7 +223,7 @@ def test_a_stopped_pool_drops_its_queue_and_stops_the_pools_of_its_tasks():
 @pytest.mark.gpu
 def test_a_forked_child_is_told_that_it_has_no_gpu_and_can_use_the_cpu():
     output = python("""
-import os, sys, warnings
+import os, signal, warnings
 from stuck import fn, pipeline
 warnings.simplefilter("ignore")
 def make():
@@ -233,6 +233,7 @@ built.build()
 (kept,) = running.run()
 expected = kept.as_cpu().as_array()
 if os.fork() == 0:
+    signal.alarm(30)
     for call in (running.run, built.run, make().build):
         try:
             call()

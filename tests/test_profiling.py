@@ -28,12 +28,13 @@ def slow(result):
     return lambda: time.sleep(0.01) or result
 
 
-def test_a_reader_that_only_queues_behind_the_work_is_not_blamed(photos):
+def test_a_reader_that_only_queues_behind_the_work_is_not_blamed(photos, tmp_path):
     def graph():
         x = fn.decoders.image(fn.readers.file(file_root=photos)[0])
         return fn.gaussian_blur(fn.resize(x, size=[200, 200]), window_size=99)
 
-    stats = stats_of(build(graph, batch_size=4, num_threads=1, prefetch_queue_depth=4))
+    pipe = build(graph, batch_size=4, num_threads=1, prefetch_queue_depth=4)
+    stats = stats_of(pipe)
     reader, decoder, blur = stats["stages"]
     assert decoder["operators"] == ["fn.decoders.image", "fn.resize"]
     assert reader["seconds"] < blur["seconds"] / 2
@@ -43,6 +44,8 @@ def test_a_reader_that_only_queues_behind_the_work_is_not_blamed(photos):
     assert "move it to a GPU" in stats["bottleneck"]
     assert 0 < stats["first_batch_seconds"] < stats["waited_seconds"] <= stats["elapsed_seconds"]
     assert json.loads(json.dumps(stats)) == stats
+    pipe.save_trace(tmp_path / "trace.json")
+    assert "queued for threads" in (tmp_path / "trace.json").read_text()
 
 
 @pytest.mark.parametrize(
@@ -124,7 +127,7 @@ def test_the_trace_nests_and_only_the_latest_batches_are_kept(tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     tracks = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
     assert sorted(tracks.values()) == ["consumer", "lane 0", "sources"]
-    spans = [event for event in events if event["ph"] == "X"]
+    spans = [event for event in events if event["ph"] == "X" and "queued" not in event["name"]]
     assert {span["args"]["step"] for span in spans} == set(range(44, 300))
     assert sum(span["name"] == "#2 fn.flip" for span in spans) == 256
     # Perfetto drops spans of a track that overlap without one being inside the other.

@@ -90,5 +90,7 @@ class Profiling(Running):
 
     def save_trace(self, filename: Any) -> None:
         """Writes the latest 256 batches, stage by stage, as a trace for Perfetto."""
-        data = trace_bytes(self._built_plan(), list(self._records.timings.latest))
+        data = trace_bytes(
+            self._built_plan(), list(self._records.timings.latest), self._num_threads
+        )
         access.write_atomically(parse_value("filename", values.path, filename), data, "trace")

@@ -137,7 +137,8 @@ def prepare_aside(node: Node, prepare: Callable[[], None]) -> None:
     def work() -> None:
         threads.append(threading.get_ident())
         try:
-            done.set_result(prepare())
+            prepare()
+            done.set_result(None)
         except BaseException as failure:
             done.set_exception(failure)
 

@@ -10,9 +10,10 @@ from headrace._runtime.timing import BatchTiming
 
 # Sources run inside the consumer's calls, but for later batches, so they have a track of their own.
 _CONSUMER, _SOURCES, _FIRST_LANE = 1, 2, 3
+_SHORTEST_QUEUE_SHOWN = 1e-4
 
 
-def _events(plan: Plan, batches: Sequence[BatchTiming]) -> Iterator[dict[str, Any]]:
+def _events(plan: Plan, batches: Sequence[BatchTiming], threads: int) -> Iterator[dict[str, Any]]:
     process = os.getpid()
     tracks = {"consumer": _CONSUMER}
     lanes: dict[int, int] = {}
@@ -34,15 +35,18 @@ def _events(plan: Plan, batches: Sequence[BatchTiming]) -> Iterator[dict[str, An
             yield span(node.title if node else "iter_setup", _SOURCES, start, end, step=step)
         if len(marks := batch.marks()):
             yield span(f"batch {step}", lane, marks[0, 1], marks[-1, 1], step=step)
-        for index, start, end, _, worked in batch.spans().tolist():
+        for index, start, end, waited, worked in batch.spans().tolist():
             nodes = plan.stages[int(index)].nodes
             name = f"#{int(index) + 1} {' + '.join(node.title for node in nodes)}"
             details = {"step": step, "at": str(nodes[0].site), "thread_ms": round(worked * 1e3, 3)}
             yield span(name, lane, start, end, **details)
+            # Otherwise a reader that is only behind another batch's decoding would look slow.
+            if (queued := waited - worked / threads) > _SHORTEST_QUEUE_SHOWN:
+                yield span("queued for threads", lane, start, min(start + queued, end), step=step)
     yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": "Headrace"}}
     for name, tid in tracks.items():
         yield {"ph": "M", "name": "thread_name", "pid": process, "tid": tid, "args": {"name": name}}
 
 
-def trace_bytes(plan: Plan, batches: Sequence[BatchTiming]) -> bytes:
-    return json.dumps({"traceEvents": list(_events(plan, batches))}).encode()
+def trace_bytes(plan: Plan, batches: Sequence[BatchTiming], threads: int) -> bytes:
+    return json.dumps({"traceEvents": list(_events(plan, batches, threads))}).encode()
