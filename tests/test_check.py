@@ -173,7 +173,7 @@ def test_records(tmp_path):
 
 
 def test_records_without_files_are_held_to_their_checksums(tmp_path):
-    path = write_tfrecord(tmp_path / "a.tfrecord", [{"tokens": [1, 2, 3]}] * 2)
+    path = write_tfrecord(tmp_path / "a.tfrecord", [{"tokens": [1, 2, 3], "id": b"ID3041"}] * 2)
     assert "only the records" in check(path, status=0)["notes"][0]
     path.write_bytes(path.read_bytes().replace(b"\1\2\3", b"\1\2\4", 1))
     assert check(path)["bad"].keys() == {"a.tfrecord (the record at byte 0)"}

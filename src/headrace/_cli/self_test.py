@@ -87,11 +87,11 @@ def _audio() -> str:
 def _video() -> str:
     import av
 
-    frames = np.broadcast_to(np.uint8([40, 120, 200])[:, None, None, None], (3, 48, 64, 3))
+    frames = np.stack([np.full((48, 64, 3), grey, np.uint8) for grey in (40, 120, 200)])
     with av.open(file := io.BytesIO(), "w", format="mp4") as container:
         stream = container.add_stream("mpeg4", rate=10, width=64, height=48)
         for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.copy(), "rgb24")))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())
     _expect(_run(file.getvalue(), fn.decoders.video), frames, "decoding MPEG-4", tolerance=8)
     return f"decodes video, with FFmpeg {av.ffmpeg_version_info}"
@@ -109,10 +109,9 @@ def _remote() -> str:
 def _attempt(name: str) -> str:
     if name.startswith("GPU "):
         return _jpeg(int(name.removeprefix("GPU ")))
-    cpu = functools.partial(_jpeg, CPU_ONLY_DEVICE_ID)
-    return {"CPU": cpu, "images": _images, "audio": _audio, "video": _video, "remote": _remote}[
-        name
-    ]()
+    if name == "CPU":
+        return _jpeg(CPU_ONLY_DEVICE_ID)
+    return {"images": _images, "audio": _audio, "video": _video, "remote": _remote}[name]()
 
 
 def main(names: list[str]) -> None:

@@ -39,6 +39,12 @@ def _corners(boxes: Array, layout: str) -> Array:
     return np.stack([column["x"], column["y"], right, bottom], axis=1)
 
 
+def _last_before(serial: float, edges: Sequence[Edge]) -> Edge | None:
+    """Or the first, if none is before."""
+    earlier = [edge for edge in edges if edge[0].serial < serial]
+    return earlier[-1] if earlier else next(iter(edges), None)
+
+
 @dataclass
 class Boxes:
     _recording: Recording
@@ -95,13 +101,12 @@ class Boxes:
         ]
         later = (node for node, _ in self._images if image[0] in self._ancestors[node] - {node})
         end = next((node.serial for node in later), np.inf)
-        return ([edge for edge in fitting if edge[0].serial < end] or fitting[:1] or [None])[-1]
+        return _last_before(end, fitting)
 
     def under(self, boxes: Edge) -> Edge | None:
         """The image to draw these on."""
         fitting = [edge for edge in self._images if self._history(edge) == self._history(boxes)]
-        earlier = [edge for edge in fitting if edge[0].serial <= boxes[0].serial]
-        return (earlier or fitting[:1] or [None])[-1] if self._history(boxes) else None
+        return _last_before(boxes[0].serial + 1, fitting) if self._history(boxes) else None
 
     def corners(self, edge: Edge, slot: int, size: tuple[int, int] | None) -> Array | None:
         """Left, top, right and bottom, as shares of an image of this height and width."""

@@ -155,6 +155,7 @@ class Page:
         if kept.samples and min(kept.samples) >= limit:
             slots = list(kept.samples)
             facts.append(f"shown: sample {', '.join(map(str, slots))}")
+        boxes: Edge | None
         if edge in self._boxes.layouts:
             image, boxes = self._boxes.under(edge), edge
             facts += [f"drawn on {self._link(image[0])}"] if image else []

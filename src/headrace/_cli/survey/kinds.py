@@ -46,6 +46,8 @@ def kind_by_name(name: str) -> Kind:
 
 
 def kind_by_content(start: bytes) -> Kind:
+    if start.isascii() and start.decode().isprintable():  # such as "BMW" or "ID3041"
+        return Kind.BYTES
     if formats.format_of(start):
         return Kind.IMAGE
     if audio_containers.format_of(start):
@@ -56,6 +58,7 @@ def kind_by_content(start: bytes) -> Kind:
 
 
 def usual_kind(starts: Iterable[bytes]) -> Kind:
-    """That of most samples which are of any. The others are then held to it."""
-    kinds = Counter(filter(None, map(kind_by_content, starts)))
-    return kinds.most_common(1)[0][0] if kinds else Kind.BYTES
+    """The others are then held to it. Raw numbers may look like a file by chance, but seldom."""
+    kinds = Counter(map(kind_by_content, starts))
+    common = (kind for kind, count in kinds.most_common() if kind and 4 * count >= kinds.total())
+    return next(common, Kind.BYTES)

@@ -116,7 +116,8 @@ class Search:
                 return [], []
             return [f for f in folders if not _leads_back(place, f)], files
 
-        tree, level = {}, [""]
+        tree: dict[str, list[str]] = {}
+        level = [""]
         while level:
             listings = access.map_concurrently(list_one, level, 32 if paths.is_url(root) else 4)
             tree.update(zip(level, (files for _, files in listings), strict=True))
