@@ -1,6 +1,7 @@
 """A plan as text."""
 
 import os
+from collections.abc import Iterator
 
 from headrace._graph.nodes import Node
 from headrace._native import Memory
@@ -30,20 +31,26 @@ def explain(plan: Plan, heading: str) -> str:
             f"#{numbers[node]}" + f"[{index}]" * (node.output_count > 1) for node, index in edges
         )
 
-    lines = [heading]
-    for stage in plan.stages:
+    def describe(stage: Stage) -> Iterator[str]:
         first, *fused = stage.nodes
         device = "gpu" if stage.memory is Memory.DEVICE else "cpu"
-        lines.append(f"#{numbers[stage.nodes[-1]]:<2} {device}  {_call(first)}")
-        lines += (f"         + {_call(node)}" for node in fused)
+        yield f"#{numbers[stage.nodes[-1]]:<2} {device}  {_call(first)}"
+        yield from (f"         + {_call(node)}" for node in fused)
         if stage.is_pointwise and fused:
-            lines.append("         fused: one pass, element by element")
+            yield "         fused: one pass, element by element"
         if stage.primitives:
-            lines.append(f"         {'fused' if fused else 'does'}: {_work(stage)}")
+            yield f"         {'fused' if fused else 'does'}: {_work(stage)}"
         if reader := plan.windowed_reads.get(first):
-            lines.append(f"         fetches only its window from the files of #{numbers[reader]}")
+            yield f"         fetches only its window from the files of #{numbers[reader]}"
         if stage.reads:
-            lines.append(f"         reads: {refer(stage.reads)}")
+            yield f"         reads: {refer(stage.reads)}"
+
+    lines = [heading]
+    if plan.moved:
+        lines.append("on the remote workers:")
+        lines += (line for stage in plan.stages if stage.is_remote for line in describe(stage))
+        lines.append(f"sent to this process: {refer(list(plan.crossing))}")
+    lines += (line for stage in plan.stages if not stage.is_remote for line in describe(stage))
     lines.append(f"outputs: {refer(list(plan.outputs))}")
     lines += (f"pruned: {_call(node)}" for node in plan.pruned)
     return "\n".join(lines)

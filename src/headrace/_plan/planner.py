@@ -32,6 +32,8 @@ class Stage:
     fetched_outputs: list[int] = field(default_factory=list)
     # Batches that nothing needs after this stage.
     releases: list[Edge] = field(default_factory=list)
+    # Whether remote workers run it.
+    is_remote: bool = False
 
     @cached_property
     def reads(self) -> list[Edge]:
@@ -55,6 +57,9 @@ class Plan:
     pruned: Sequence[Node]
     # For each slice that reads its window from files, the reader that has opened them.
     windowed_reads: Mapping[Node, Node]
+    # What remote workers run, and the batches that they send. Without workers it all runs here.
+    moved: frozenset[Node] = frozenset()
+    crossing: Sequence[Edge] = ()
 
 
 def needed_nodes(roots: Iterable[Node]) -> list[Node]:
@@ -112,10 +117,17 @@ def make_plan(
     *,
     has_gpu: bool,
     fuse: bool,
+    moved: frozenset[Node] = frozenset(),
 ) -> Plan:
-    uses = Counter([*outputs, *(edge_of(source) for node in operators for source in node.sources)])
+    needed_here = (
+        edge_of(data) for node in operators if node not in moved for data in node.sources
+    )
+    crossing = [edge for edge in dict.fromkeys([*needed_here, *outputs]) if edge[0] in moved]
+    # Nothing is fused across the cut, just as nothing is across an output.
+    whole = [*outputs, *crossing]
+    uses = Counter([*whole, *(edge_of(source) for node in operators for source in node.sources)])
     stage_ending_in: dict[Node, Stage] = {}
-    expressions = _pointwise_stages(operators, outputs, fuse)
+    expressions = _pointwise_stages(operators, whole, fuse)
     for node, operator in operators.items():
         if node in expressions:
             if node is expressions[node].nodes[-1]:
@@ -135,6 +147,8 @@ def make_plan(
                 stage = Stage([*stage_ending_in.pop(producer).nodes, node], chain)
         stage_ending_in[node] = stage
     stages = list(stage_ending_in.values())
+    for stage in stages:
+        stage.is_remote = stage.nodes[-1] in moved
     if has_gpu:
         _place(stages, outputs)
     last_use = {edge: stage for stage in stages for edge in (*stage.writes, *stage.reads)}
@@ -142,7 +156,7 @@ def make_plan(
         if edge not in outputs:
             stage.releases.append(edge)
     windowed_reads = dict(defer_reads(operators, uses)) if fuse else {}
-    return Plan(stages, operators, outputs, pruned, windowed_reads)
+    return Plan(stages, operators, outputs, pruned, windowed_reads, moved, crossing)
 
 
 def _place(stages: Sequence[Stage], outputs: Sequence[Edge]) -> None:
