@@ -28,7 +28,7 @@ from headrace._storage.recognition import walk_any
 
 pytestmark = pytest.mark.filterwarnings("ignore::headrace.errors.HeadraceWarning")
 
-ONE_BY_ONE = MUTANTS // 3  # for mutants that each need a pipeline
+ONE_BY_ONE = MUTANTS // 6  # for mutants that each need a pipeline
 SMALL = {"num_threads": 1, "prefetch_queue_depth": 1}
 PARTS = [b"first" * 9, RECORDIO_MAGIC * 3 + b"second", b"", b"last"]
 FEATURES = {

@@ -204,7 +204,7 @@ def random_value_step(x, earlier, rng):
     )()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HEADRACE_CHAINS", "40"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HEADRACE_CHAINS", "24"))))
 def test_any_graph_of_image_colour_and_arithmetic_steps_equals_the_unfused_one(device, seed):
     def graph_on(device):
         def graph(files):

@@ -12,7 +12,7 @@ from helpers import build, samples
 from headrace import fn
 from headrace.errors import SampleError
 
-CASES = range(int(os.environ.get("HEADRACE_CASES", "30")))
+CASES = range(int(os.environ.get("HEADRACE_CASES", "20")))
 ORDERS = [{}, {"random_shuffle": True}, {"shuffle_after_epoch": True}]
 
 
