@@ -74,6 +74,7 @@ MISTAKES = {
         "fn.resize(x, size=3, mode='not_large')": "'not_larger'?",
         "fn.flip(x, device='cuda:0')": 'device="gpu"',
         "fn.readers.file(files=['a'], device='gpu')": ".gpu()",
+        "fn.readers.file(file_root='a' + chr(0))": "`file_root`",
         "fn.crop(x, crop=224)": "twice",
         "fn.slice(x, start=[0, 0, 0], shape=[1, 1, 1])": "`axes` or `axis_names`",
         "fn.random.choice(3, p=[1, 2, 3])": "their sum",
@@ -117,6 +118,18 @@ def test_numpy_on_the_left_is_still_arithmetic(number):
     for graph in (lambda y: number - y, lambda y: number < y):
         (result,), expected = run(graph, data), graph(data[0])
         assert (result.tolist(), result.dtype) == (expected.tolist(), expected.dtype)
+
+
+def test_a_long_reason_is_cut_but_keeps_its_sample():
+    error = headrace.Error("\n".join(map(str, range(40))), "Mend it.", sample=3)
+    lines = str(error).splitlines()
+    assert len(lines) == 13
+    assert lines[9:] == [
+        "9",
+        "  (30 more lines, in the error's `reason`)",
+        "  sample:   3 of its batch",
+        "  to fix:   Mend it.",
+    ]
 
 
 def test_the_documented_messages_are_the_real_ones():

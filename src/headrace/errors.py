@@ -41,6 +41,9 @@ _OTHER_NAMES = {
     "grayscale": "GRAY",
 }
 
+# With the operator, its code and the advice, a message has at most 15 lines.
+_MOST_HEADLINES = 12
+
 _Entry = TypeVar("_Entry", bound=Callable[..., Any])
 
 
@@ -108,7 +111,10 @@ class Error(RuntimeError):
     def __str__(self) -> str:
         import linecache  # as difflib and inspect: `import headrace` should not wait for it
 
-        lines = self._headline()
+        lines = "\n".join(self._headline()).splitlines()
+        if len(lines) > _MOST_HEADLINES:
+            hidden = len(lines) - _MOST_HEADLINES + 1
+            lines[-hidden - 1 : -1] = [f"  ({hidden} more lines, in the error's `reason`)"]
         advice = self.advice
         if self._site:
             lines.append(f"  operator: {self.operator}, at {self._site}")

@@ -84,5 +84,5 @@ def clamp(value: _Any, lo: _Any, hi: _Any) -> _DataNode:
 if not _TYPE_CHECKING:
 
     @_hiding_frames
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         raise _unknown_name("math", name, globals())

@@ -103,5 +103,5 @@ def to_dali_type(framework_type: _Any) -> DALIDataType:
 if not _TYPE_CHECKING:
 
     @_errors._hiding_frames
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         raise _errors._unknown_name("types", name, globals())

@@ -3,15 +3,13 @@
 import contextlib
 import contextvars
 import itertools
-import numbers
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from headrace._enums import DALIDataType
-from headrace._graph import values
-from headrace._graph.arguments import Argument, Hint, PerSample, parse_value
+from headrace._graph import call_advice, values
+from headrace._graph.arguments import Argument, PerSample, parse_value
 from headrace._graph.arithmetic import Arithmetic
 from headrace._graph.branches import Take
 from headrace._graph.constants import constant_array
@@ -26,7 +24,6 @@ from headrace.errors import (
     Error,
     _CallSite,
     _hiding_frames,
-    _suggest,
 )
 
 # Collects the nodes that are made while a pipeline is current.
@@ -199,21 +196,9 @@ def as_data_node(value: Any, role: str) -> DataNode:
     except ArgumentTypeError:
         raise ArgumentTypeError(
             f"{role} must be a DataNode or numbers, but is a {type(value).__name__}.",
-            _instead_of(value),
+            call_advice.for_input(value),
         ) from None
     return call(Constant, (), {"value": array})[0]
-
-
-def _instead_of(value: Any) -> str:
-    if callable(value):
-        return "Call it, if it is an operator. Arguments go by name, as in function=..."
-    if isinstance(value, Mapping):
-        return "Pass one of its values."
-    if isinstance(value, numbers.Number):
-        return "A number must be real, and fit 64 bits."
-    if isinstance(value, str | os.PathLike):
-        return "Files come from a reader, as in fn.readers.file(files=[...])."
-    return "Pass an operator's output, or bring data in with fn.external_source."
 
 
 def call(
@@ -224,7 +209,7 @@ def call(
     with blaming(definition.title(keywords), site):
         given = {name: value for name, value in keywords.items() if value is not None}
         branch = None if definition.is_source else current_branch.get()
-        _refuse_named_inputs(definition, given)
+        call_advice.refuse_named_inputs(definition, given)
         sources = [source._within(branch) for source in _parse_inputs(definition, inputs)]
         device = _choose_device(definition, given.pop("device", None), sources)
         name = parse_value("name", values.text, given.pop("name", "")) or None
@@ -259,15 +244,6 @@ def call(
     return [DataNode(node, index) for index in range(node.output_count)]
 
 
-def _refuse_named_inputs(definition: type[Operator], given: Mapping[str, Any]) -> None:
-    for name in (*definition.inputs, *definition.optional_inputs):
-        if name in given and name not in definition.arguments():
-            raise ArgumentTypeError(
-                f"`{name}` is an input, so it cannot be given by name.",
-                "Pass it by position, before the arguments.",
-            )
-
-
 def _check_first_input(operator: Operator, source: DataNode) -> None:
     while source._node.definition in (Transfer, Take):
         source = source._node.inputs[0]
@@ -299,11 +275,7 @@ def _choose_device(definition: type[Operator], device: Any, inputs: Sequence[Dat
         return "gpu" if follows_input else "cpu"
     if device == "gpu" and "mixed" in definition.devices:
         return "mixed"
-    advice = "Leave it out, and the operator runs where its inputs are."
-    if "gpu" not in definition.devices and "mixed" not in definition.devices:
-        advice = "The operator runs on the CPU only. Move its output with .gpu()."
-    elif str(device).startswith("cuda"):
-        advice = 'Write device="gpu". The pipeline\'s `device_id` chooses which.'
+    advice = call_advice.for_device(definition, device)
     return parse_value("device", values.one_of(*definition.devices), device, advice)
 
 
@@ -322,11 +294,6 @@ def _place(operator: Operator, device: str, index: int, source: DataNode) -> Dat
             + (', or use device="gpu".' if "gpu" in operator.devices else "."),
         )
     return source
-
-
-def _listed(declared: Mapping[str, Argument[Any]]) -> str:
-    names = [name for name, argument in declared.items() if not isinstance(argument, Hint)]
-    return f"It takes {', '.join([*names, 'device'])}."
 
 
 def _advice(argument: Argument[Any], value: Any) -> str:
@@ -348,7 +315,7 @@ def _parse_arguments(
         if name not in declared:
             raise ArgumentTypeError(
                 f"The operator has no argument `{name}`.",
-                _suggest(name, [*declared, "device", "name", "preserve"]) or _listed(declared),
+                call_advice.for_unknown_argument(definition, name),
             )
         if name != written and name in given:
             raise ArgumentError(

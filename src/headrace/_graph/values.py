@@ -90,9 +90,11 @@ def text(value: Any) -> str:
 
 
 def path(value: Any) -> str:
-    if isinstance(value, str | bytes | os.PathLike):
-        return os.fsdecode(value)
-    raise Mismatch("a path")
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise Mismatch("a path")
+    if "\0" in (decoded := os.fsdecode(value)):
+        raise WrongValue("a path without a NUL character")
+    return decoded
 
 
 def label(value: Any) -> int | float:

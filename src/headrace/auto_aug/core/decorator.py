@@ -15,8 +15,8 @@ def augmentation(function: Callable[..., Any], **settings: Any) -> Augmentation:
 def augmentation(
     function: None = None, **settings: Any
 ) -> Callable[[Callable[..., Any]], Augmentation]: ...
-@_hiding_frames
-def augmentation(  # type: ignore[misc]
+@_hiding_frames  # type: ignore[misc]
+def augmentation(
     function: Callable[..., Any] | None = None,
     *,
     mag_range: Any = None,

@@ -90,7 +90,8 @@ class DALIRaggedIterator(DALIGenericIterator):
         tags = parse_value("output_types", parse, self._outputs_types)
         if len(tags) != len(self._forms):
             raise ArgumentError(
-                f"There are {len(tags)} `output_types` for the outputs {self.output_map}."
+                f"There are {len(tags)} `output_types` for the outputs {self.output_map}.",
+                "Give one for each output.",
             )
         self._forms = [form or forms[tag] for form, tag in zip(self._forms, tags, strict=True)]
 

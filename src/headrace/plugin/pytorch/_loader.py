@@ -300,7 +300,7 @@ def _device_id(device: Any) -> int:
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(device)
-    except (RuntimeError, TypeError):
+    except (RuntimeError, TypeError, ValueError):
         raise ArgumentError(
             f'`device` must be "cpu" or a GPU, but is {device!r}.',
             'Pass "cpu", "cuda" or "cuda:N".',
@@ -360,7 +360,7 @@ def image_loader(
         raise ArgumentTypeError(
             f"image_loader has no argument `{name}`.", _DATALOADER_ARGUMENTS[name]
         )
-    if dtype not in _TYPES:
+    if not isinstance(dtype, torch.dtype) or dtype not in _TYPES:
         raise ArgumentError(
             f"`dtype` must be torch.float32 or torch.float16, but is {dtype}.",
             "Convert the batches afterwards, or use torch.autocast.",
