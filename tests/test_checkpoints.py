@@ -215,8 +215,8 @@ def test_what_is_not_a_sound_checkpoint_is_named(photos, tmp_path):
     ]:
         with pytest.raises(ArgumentError, match=complaint):
             Pipeline(checkpoint=data)
-    with pytest.raises(ArgumentTypeError, match="not a list"):
-        Pipeline(checkpoint=[good])
+    with pytest.raises(ArgumentTypeError, match="not a dict"):
+        Pipeline(checkpoint={"state": good})
 
 
 def act(iterator):

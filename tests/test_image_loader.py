@@ -163,8 +163,8 @@ def test_one_ranks_state_serves_all_and_no_other_loader(source, photos):
     restored.load_state_dict(state := first.state_dict())
     assert epoch(restored) == epoch(second)[2:]
     for other, complaint in [
-        (load(source, 3, num_shards=2), "batch_size=2, but here it is 3"),
-        (load(photos, 2, num_shards=2), "another data set"),
+        (load(source, 2, False), "train=True, but here it is False"),
+        (load(photos, 2), "another data set"),
     ]:
         with pytest.raises(ArgumentError, match=complaint):
             other.load_state_dict(state)

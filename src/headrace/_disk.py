@@ -1,9 +1,11 @@
 """Files that are never seen half written, and the cache that is made of them."""
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
@@ -31,6 +33,25 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("HEADRACE_CACHE_DIR"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "headrace")
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The lock ends with its process. Where there can be none, work may be done twice."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(open(path, "ab"))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # A child that was forked meanwhile would hold the lock through its copy of the file.
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)
+            stack.callback(_remove, path)
+        yield
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def load_cached(path: Path) -> bytes | None:

@@ -3,7 +3,7 @@
 import os
 import threading
 
-from headrace import _native
+from headrace import _native, _ranks
 from headrace._enums import CPU_ONLY_DEVICE_ID
 from headrace.errors import ArgumentError, DeviceError, _warn
 
@@ -82,6 +82,14 @@ def _check_exists(device_id: int) -> None:
     )
 
 
+def default_gpu() -> int:
+    """The GPU that the program has made current, or else this rank's.
+
+    Libraries often touch GPU 0 unasked, so that being current tells nothing.
+    """
+    return _native.current_gpu() or (_ranks.local_rank() or 0) % max(_native.gpu_count(), 1)
+
+
 def choose_gpu(device_id: int | None, wanted: bool) -> _native.Gpu | None:
     """The GPU for a graph, or None to run all of it on the CPU."""
     if cpu_is_forced() or device_id == CPU_ONLY_DEVICE_ID:
@@ -96,4 +104,4 @@ def choose_gpu(device_id: int | None, wanted: bool) -> _native.Gpu | None:
             "with the same results. Set HEADRACE_DEVICE=cpu to ask for that without this warning."
         )
         return None
-    return open_gpu(_native.current_gpu() if device_id is None else device_id)
+    return open_gpu(default_gpu() if device_id is None else device_id)

@@ -8,18 +8,27 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from headrace import _ranks
 from headrace._batch import Array, Batch, Workspace
 from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Option
 from headrace._graph.operator import Seeded, Setup, Step
 from headrace._operators.sample_order import SampleOrder
+from headrace._operators.takeover import Takeover, TakeoverOrder
 from headrace._storage import access
 from headrace._storage.file_table import FileTable
 from headrace.errors import ArgumentError
 
-# Ranks often have seeds of their own, yet they must cut the data set into the same shards.
-_SHARED_SEED = 0x4865616472616365
 _PROBES = 16
+_ORDER_ARGUMENTS = (
+    "num_shards",
+    "shard_id",
+    "stick_to_shard",
+    "pad_last_batch",
+    "random_shuffle",
+    "shuffle_after_epoch",
+    "shuffle_after_epoch_seed",
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,14 @@ def _weights(value: Any) -> Array:
     return weights
 
 
+def shard_number(value: Any) -> int | str:
+    if isinstance(value, str):
+        if value != "auto":
+            raise values.WrongValue('a number or "auto"')
+        return value
+    return values.bounded(0)(value)
+
+
 def _digest(buffers: Iterable[Any]) -> str:
     digest = hashlib.sha256()
     for buffer in buffers:
@@ -81,7 +98,12 @@ class Reader(Seeded):
     is_source = True
 
     num_shards = Option(values.bounded(1), 1, "The number of parts that the data set is cut into.")
-    shard_id = Option(values.bounded(0), 0, "The part that the first epoch reads.")
+    shard_id: Option[int | str] = Option(
+        shard_number,
+        0,
+        'The part that the first epoch reads. "auto" takes it and `num_shards` from the job\'s '
+        "ranks, and makes `pad_last_batch` the default.",
+    )
     stick_to_shard = Option(
         values.boolean, False, "Reads the same part in every epoch, not the next one."
     )
@@ -112,7 +134,7 @@ class Reader(Seeded):
     tensor_init_bytes = Hint()
 
     def check(self) -> None:
-        if self.shard_id >= self.num_shards:
+        if isinstance(self.shard_id, int) and self.shard_id >= self.num_shards:
             raise ArgumentError(
                 f"`shard_id` is {self.shard_id}, but must be below num_shards={self.num_shards}.",
                 "Pass the rank as `shard_id`, and the world size as `num_shards`.",
@@ -130,31 +152,40 @@ class Reader(Seeded):
     def read(self, workspace: Workspace, indices: Array) -> Sequence[Batch]:
         raise NotImplementedError
 
+    @functools.cached_property
+    def ordering(self) -> dict[str, Any]:
+        """The arguments that decide the order, with "auto" worked out. Checkpoints hold them."""
+        ordering = {name: getattr(self, name) for name in _ORDER_ARGUMENTS}
+        if self.shard_id != "auto":
+            return ordering
+        rank, ranks = _ranks.own_shard(self.num_shards if self.given("num_shards") else None)
+        is_padded = self.pad_last_batch or not self.given("pad_last_batch")
+        return ordering | {"shard_id": rank, "num_shards": ranks, "pad_last_batch": is_padded}
+
     def prepare(self, setup: Setup) -> None:
         super().prepare(setup)
+        ordering = self.ordering
         self._contents = self.find_samples()
-        size = self._contents.size
-        if size < self.num_shards:
+        size, shards = self._contents.size, ordering["num_shards"]
+        if size < (1 if ordering["pad_last_batch"] else shards):
             raise ArgumentError(
-                f"{size} samples are too few for num_shards={self.num_shards}.",
-                "Lower `num_shards`, or check that all of the data is found.",
+                f"{size} samples are too few for num_shards={shards}.",
+                "Lower `num_shards`, or check that all of the data is found. With "
+                "pad_last_batch=True, a shard without samples gives only padding.",
             )
-        batches = -(-size // (self.num_shards * setup.batch_size))
-        own_seed = self.shuffle_after_epoch_seed if self.shuffle_after_epoch else None
-        shuffles = self.random_shuffle or self.shuffle_after_epoch
-        self.order = SampleOrder(
-            size,
-            self.num_shards,
-            self.shard_id,
-            stick_to_shard=self.stick_to_shard or self.shuffle_after_epoch,
-            padded_length=batches * setup.batch_size if self.pad_last_batch else None,
-            global_key=(_SHARED_SEED if own_seed is None else own_seed) if shuffles else None,
-            reshuffle_globally=self.shuffle_after_epoch,
-            shard_key=setup.key if self.random_shuffle or self.weights is not None else None,
+        order = SampleOrder.of(
+            size, setup.batch_size, ordering, setup.key, self.weights is not None
         )
         if self.weights is not None:
-            weights = self._in_reach(self._for_samples(self.weights))
-            self.order = replace(self.order, weight_sums=weights.cumsum())
+            weights = self._in_reach(self._for_samples(self.weights), order)
+            order = replace(order, weight_sums=weights.cumsum())
+        self._usual_order = order
+        self.take_over(None)
+
+    def take_over(self, takeover: Takeover | None) -> None:
+        """Makes it start with what other ranks left of an epoch. No batch may be under way."""
+        usual, self.takeover = self._usual_order, takeover
+        self.order = TakeoverOrder(usual, takeover, self.setup.batch_size) if takeover else usual
 
     def _for_samples(self, weights: Array) -> Array:
         size, archives = self._contents.size, self._contents.archive_sizes
@@ -168,14 +199,14 @@ class Reader(Seeded):
             )
         return weights.repeat(archives)
 
-    def _in_reach(self, weights: Array) -> Array:
+    def _in_reach(self, weights: Array, order: SampleOrder) -> Array:
         if self.stick_to_shard:
-            own = self.order.first_epoch()
+            own = order.first_epoch()
             weights, everywhere = np.zeros_like(weights), weights
             weights[own] = everywhere[own]
         if not weights.any():
             raise ArgumentError(
-                f"All samples that shard {self.shard_id} can draw have weight 0.",
+                f"All samples that shard {order.first_shard} can draw have weight 0.",
                 "Give some a positive weight.",
             )
         return weights
@@ -217,14 +248,15 @@ class Reader(Seeded):
         return None
 
     def meta(self) -> dict[str, int]:
-        size, shards = self.order.size, self.num_shards
+        order = self._usual_order
+        size, shards, is_padded = order.size, order.shards, order.padded_length is not None
         return {
             "epoch_size": size,
-            "epoch_size_padded": -(-size // shards) * shards if self.pad_last_batch else size,
+            "epoch_size_padded": -(-size // shards) * shards if is_padded else size,
             "number_of_shards": shards,
-            "shard_id": self.shard_id,
-            "pad_last_batch": self.pad_last_batch,
-            "stick_to_shard": self.order.stick_to_shard,
+            "shard_id": order.first_shard,
+            "pad_last_batch": is_padded,
+            "stick_to_shard": order.stick_to_shard,
         }
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
@@ -232,7 +264,7 @@ class Reader(Seeded):
         for slot, attempt in step.attempts.items():
             if step.replace_within_batch:
                 position = step.first_position + step.stand_in(slot)
+                indices[slot] = self.order.indices(position, 1)[0]
             else:
-                position = self.order.replacement(step.first_position + slot, attempt)
-            indices[slot] = self.order.indices(position, 1)[0]
+                indices[slot] = self.order.replacement(step.first_position + slot, attempt)
         return self.read(workspace, indices)

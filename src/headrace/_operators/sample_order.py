@@ -1,6 +1,8 @@
 """Which sample of a data set comes at which position of a reader's stream."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -8,10 +10,22 @@ from headrace import _rng
 from headrace._batch import Array
 
 _DRAW_RANGE = 2**52
+# Ranks often have seeds of their own, yet they must cut the data set into the same shards.
+_SHARED_SEED = 0x4865616472616365
 
 
 def shard_start(size: int, shards: int, shard: int) -> int:
     return size * shard // shards
+
+
+class Stretch(NamedTuple):
+    """Samples that follow one another in a shard's epoch. Checkpoints hold these fields."""
+
+    shards: int
+    shard: int
+    shard_key: int | None
+    begin: int
+    length: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +45,27 @@ class SampleOrder:
     shard_key: int | None = None
     # The running sum of the weights. With it, each position is a draw of its own from `shard_key`.
     weight_sums: Array | None = None
+
+    @classmethod
+    def of(
+        cls, size: int, batch_size: int, ordering: Mapping[str, Any], key: int, is_weighted: bool
+    ) -> Self:
+        """`ordering` has a reader's arguments."""
+        shards, shuffles_shard = ordering["num_shards"], ordering["random_shuffle"]
+        reshuffles = ordering["shuffle_after_epoch"]
+        own_seed = ordering["shuffle_after_epoch_seed"] if reshuffles else None
+        global_key = _SHARED_SEED if own_seed is None else own_seed
+        batches = -(-size // (shards * batch_size))
+        return cls(
+            size,
+            shards,
+            ordering["shard_id"],
+            stick_to_shard=ordering["stick_to_shard"] or reshuffles,
+            padded_length=batches * batch_size if ordering["pad_last_batch"] else None,
+            global_key=global_key if shuffles_shard or reshuffles else None,
+            reshuffle_globally=reshuffles,
+            shard_key=key if shuffles_shard or is_weighted else None,
+        )
 
     def _start(self, shard: int) -> int:
         return shard_start(self.size, self.shards, shard)
@@ -52,22 +87,47 @@ class SampleOrder:
     def _length(self, shard: int) -> int:
         return self._start(shard + 1) - self._start(shard)
 
-    def replacement(self, position: int, attempt: int) -> int:
-        """Another position in the same epoch, never in its padding.
+    def start_of(self, epoch: int) -> int:
+        if self.padded_length is not None or self.stick_to_shard:
+            return epoch * (self.padded_length or self._length(self.first_shard))
+        return self._start(self.first_shard + epoch) - self._start(self.first_shard)
 
-        It does not depend on a seed, so that readers which run side by side stay aligned.
+    def replacement(self, position: int, attempt: int) -> int:
+        """Another sample of the shard, or once all those have been tried, of the data set.
+
+        Its place does not depend on a seed, so that readers which run side by side stay aligned.
         """
         epoch, offset = self._locate(position)
-        length = self._length(self._shard(epoch))
+        if attempt > (length := self._length(self._shard(epoch))):
+            return self.any_sample(position, attempt)
         # Walking on from a random start tries every sample before it tries one twice.
-        return position - offset + (_rng.derive(0, position) + attempt) % length
+        other = position - offset + (_rng.derive(0, position) + attempt) % length
+        return int(self.indices(other, 1)[0])
+
+    def any_sample(self, position: int, attempt: int) -> int:
+        if self.weight_sums is None:
+            return (_rng.derive(0, position) + attempt) % self.size
+        offsets = np.array([_rng.derive(0, position, attempt) % _DRAW_RANGE])
+        return int(self._draw(0, offsets, self.weight_sums)[0])
+
+    def unread(self, position: int) -> tuple[int, list[Stretch]]:
+        """The position's epoch, and what is left of this rank's part of it."""
+        epoch, offset = self._locate(position)
+        left = self._length(shard := self._shard(epoch)) - offset
+        return epoch, [Stretch(self.shards, shard, self.shard_key, offset, left)] * (left > 0)
+
+    def samples_of(self, epoch: int, stretch: Stretch) -> Array:
+        """It may be from another sharding of this data set."""
+        shards, shard, key, begin, length = stretch
+        theirs = replace(self, shards=shards, first_shard=shard, stick_to_shard=True, shard_key=key)
+        return theirs._at(epoch, np.arange(begin, begin + length))
 
     def first_epoch(self) -> Array:
-        return self.indices(0, self._length(self.first_shard))
+        return self.indices(0, self._length(self.first_shard) or 1)
 
     def _arrange(self, epoch: int, offsets: Array) -> Array:
         shard = self._shard(epoch)
-        if self.shard_key is not None:
+        if self.shard_key is not None and self._length(shard):
             key = _rng.derive(self.shard_key, epoch, shard)
             offsets = _rng.permute(key, self._length(shard), offsets)
         offsets = offsets + self._start(shard)
@@ -82,6 +142,11 @@ class SampleOrder:
         fractions = _rng.permute(key, _DRAW_RANGE, offsets) / _DRAW_RANGE
         return np.searchsorted(weight_sums, fractions * float(weight_sums[-1]), "right")
 
+    def _at(self, epoch: int, offsets: Array) -> Array:
+        if self.weight_sums is None:
+            return self._arrange(epoch, offsets)
+        return self._draw(epoch, offsets, self.weight_sums)
+
     def indices(self, position: int, count: int) -> Array:
         parts = []
         while count:
@@ -89,11 +154,8 @@ class SampleOrder:
             length = self._length(self._shard(epoch))
             taken = min(count, (self.padded_length or length) - offset)
             part = np.arange(offset, offset + taken)
-            if offset + taken > length:
-                part = np.minimum(part, length - 1)
-            if self.weight_sums is None:
-                parts.append(self._arrange(epoch, part))
-            else:
-                parts.append(self._draw(epoch, part, self.weight_sums))
+            if offset + taken > length:  # an empty shard is padded with the next one's first
+                part = np.minimum(part, max(length - 1, 0))
+            parts.append(self._at(epoch, part))
             position, count = position + taken, count - taken
         return np.concatenate(parts)

@@ -7,7 +7,7 @@ from headrace._graph import values
 from headrace._graph.arguments import parse_value
 from headrace._native import Memory
 from headrace._pipeline.running import Running
-from headrace._pipeline.settings import usable_cores
+from headrace._ranks import usable_cores
 from headrace._runtime.bottleneck import Evidence
 from headrace._runtime.timing import BatchTiming, StageTime, source_seconds, stage_times
 from headrace._runtime.trace import trace_bytes

@@ -22,13 +22,16 @@ class Reporting(Running):
         """The samples that were skipped or dropped so far, each once."""
         return list(self._bad_samples.by_source.values())
 
-    def reader_meta(self, name: str | None = None) -> dict[str, Any]:
-        """The size and sharding of the reader of that name, or of all readers by name."""
-        readers = {
-            node.name or DataNode(node, 0).name: operator.meta()
+    def _readers(self) -> dict[str, Reader]:
+        return {
+            node.name or DataNode(node, 0).name: operator
             for node, operator in self._built_plan().operators.items()
             if isinstance(operator, Reader)
         }
+
+    def reader_meta(self, name: str | None = None) -> dict[str, Any]:
+        """The size and sharding of the reader of that name, or of all readers by name."""
+        readers = {known: reader.meta() for known, reader in self._readers().items()}
         if name is not None and name not in readers:
             raise ArgumentError(
                 f"The pipeline has no reader named {name!r}. Its readers are {list(readers)}.",

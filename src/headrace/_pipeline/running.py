@@ -19,6 +19,7 @@ from headrace._runtime.checkpoint import Progress, warn_of_unsaved_sources
 from headrace._runtime.evaluate import NATIVE_FAILURES, translate
 from headrace._runtime.executor import Executor, Records
 from headrace._runtime.feeds import PushFeed
+from headrace._runtime.resharding import own_checkpoint
 from headrace._runtime.workers.pool import WorkerPool
 from headrace.errors import ArgumentError, Error, _hiding_frames
 from headrace.tensors import TensorListCPU, TensorListGPU
@@ -65,6 +66,7 @@ class Running(Defined):
     def start_py_workers(self) -> None:
         """Starts the processes for parallel external sources. `build` does that too."""
         with self._starting:
+            self._choose_checkpoint()
             if not self._closed and not (self._py_pool and self._py_pool.process == os.getpid()):
                 self._py_pool = WorkerPool(
                     self._nodes_to_run(),
@@ -73,6 +75,13 @@ class Running(Defined):
                     self._worker_options,
                 )
                 self._graph_is_final = True
+
+    def _choose_checkpoint(self) -> None:
+        if self._ranks_checkpoints:
+            operators = {node: node.instantiate() for node in self._nodes_to_run()}
+            own = own_checkpoint(self._ranks_checkpoints, operators, self.max_batch_size)
+            self._restore(own)
+            self._resting, self._ranks_checkpoints = own.progress, []
 
     def _make_plan(self) -> None:
         self.start_py_workers()  # while the process is small and has few threads

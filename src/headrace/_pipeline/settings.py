@@ -2,11 +2,10 @@
 
 import enum
 import inspect
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headrace import _rng
+from headrace import _ranks, _rng
 from headrace._enums import CPU_ONLY_DEVICE_ID
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
@@ -15,7 +14,7 @@ from headrace._runtime.bad_samples import POLICIES, BadSampleLog
 from headrace._runtime.checkpoint import Checkpoint
 from headrace._runtime.workers.pickling import Pickler
 from headrace._runtime.workers.pool import WorkerOptions
-from headrace.errors import ArgumentTypeError, _hiding_frames, _suggest
+from headrace.errors import ArgumentError, ArgumentTypeError, _hiding_frames, _suggest
 
 # DALI's tuning knobs that go by name only.
 _HINTS = {
@@ -46,9 +45,12 @@ class OperatorConcurrency(enum.Enum):
     UNSPECIFIED = enum.auto()
 
 
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return cores or 1
+def _checkpoints(value: Any) -> list[Checkpoint]:
+    if not isinstance(value, list | tuple):
+        return [] if value is None else [Checkpoint.from_bytes(value)]
+    if not value:
+        raise ArgumentError("`checkpoint` is an empty list.", "Pass None to start without one.")
+    return list(map(Checkpoint.from_bytes, value))
 
 
 def _queue_depth(value: Any) -> int:
@@ -97,7 +99,7 @@ class Configured:
         max_error_rate: float = 0.01,
         max_image_pixels: int = 2**27,
         fuse: bool = True,
-        checkpoint: bytes | str | None = None,
+        checkpoint: bytes | str | Sequence[bytes | str] | None = None,
         py_num_workers: int = 1,
         py_start_method: str = "fork",
         py_callback_pickler: Any = None,
@@ -114,7 +116,7 @@ class Configured:
 
         self._max_batch_size: int | None = optional("batch_size", values.bounded(1), batch_size)
         chosen_threads: int | None = optional("num_threads", values.bounded(1, 4096), num_threads)
-        self._num_threads = chosen_threads or min(usable_cores(), 8)
+        self._num_threads = chosen_threads or _ranks.default_threads()
         self._device_id: int | None = optional("device_id", _device_id, device_id)
         chosen_seed: int | None = optional("seed", values.seed, seed)
         self._seed = _rng.fresh_seed() if chosen_seed is None else chosen_seed
@@ -156,11 +158,17 @@ class Configured:
             "fuse": self._fuse,
             **{f"output_{name}": declared for name, declared in self._declared.items()},
         }
-        self._restored = None if checkpoint is None else Checkpoint.from_bytes(checkpoint)
-        if self._restored:
-            self._seed = self._restored.seed
-            self._bad_samples.restore(self._restored.bad_samples)
+        checkpoints = _checkpoints(checkpoint)
+        # Which of these is this rank's shows only in the graph. Until then, the first stands in.
+        self._ranks_checkpoints = checkpoints if isinstance(checkpoint, list | tuple) else []
+        self._restore(checkpoints[0] if checkpoints else None)
         self._init_pipeline_state()
+
+    def _restore(self, checkpoint: Checkpoint | None) -> None:
+        self._restored = checkpoint
+        if checkpoint:
+            self._seed = checkpoint.seed
+            self._bad_samples.restore(checkpoint.bad_samples)
 
     def _init_pipeline_state(self) -> None:
         """For the further parts, so that the arguments are listed only once."""

@@ -1,9 +1,9 @@
 """From a pipeline's outputs to a plan whose operators are ready to run."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from headrace import _native, _rng
+from headrace import _native, _ranks, _rng
 from headrace._codecs.jpeg import libjpeg_problem
 from headrace._cuda.device import choose_gpu, cpu_is_forced
 from headrace._enums import CPU_ONLY_DEVICE_ID
@@ -68,6 +68,21 @@ def _prepare_reader(reader: Reader, setup: Setup, is_restored: bool) -> None:
         reader.identity()
 
 
+def _warn_if_unsharded(operators: Mapping[Node, Operator]) -> None:
+    readers = {node: each for node, each in operators.items() if isinstance(each, Reader)}
+    if not readers or any(reader.given("shard_id", "num_shards") for reader in readers.values()):
+        return
+    if (ranks := _ranks.world_size()) > 1:
+        node = next(iter(readers))
+        _warn_once(
+            f"This job has {ranks} ranks, and {node.title} at {node.site} reads all the data on "
+            'each. Pass it shard_id="auto" to share the data out, or num_shards=1 if that is meant.'
+        )
+
+
+_warn_once = functools.cache(_warn)
+
+
 def build_plan(
     outputs: Sequence[DataNode],
     recorded: Sequence[Node],
@@ -98,7 +113,8 @@ def build_plan(
             else:
                 operator.prepare(setup)
     if checkpoint:
-        checkpoint.check_data_sets(operators)
+        checkpoint.restore_readers(operators)
+    _warn_if_unsharded(operators)
     pruned = [node for node in recorded if node not in operators]
     plan = make_plan(
         operators, [edge_of(data) for data in outputs], pruned, has_gpu=gpu is not None, fuse=fuse

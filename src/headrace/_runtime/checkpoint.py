@@ -8,22 +8,15 @@ from headrace._graph.nodes import Node, blaming
 from headrace._graph.operator import Operator, Seeded
 from headrace._operators.external_source import ExternalSource, Kind
 from headrace._operators.readers import Reader
+from headrace._operators.takeover import Takeover
 from headrace._runtime.callbacks import Place
 from headrace._runtime.sources import SourcesState
 from headrace._runtime.stored import Format
 from headrace.errors import ArgumentError, _warn
 
 _FORMAT = Format("checkpoint", 1, "checkpoint()")
-_ORDER_ARGUMENTS = (
-    "num_shards",
-    "shard_id",
-    "stick_to_shard",
-    "pad_last_batch",
-    "random_shuffle",
-    "shuffle_after_epoch",
-    "shuffle_after_epoch_seed",
-)
 _ADVICE = "Restore it into the pipeline that it was taken from, or start without it."
+_RESHARDING_ADVICE = "To change it, pass a list of all ranks' checkpoints."
 
 _Operators = Mapping[Node, Operator]
 
@@ -96,9 +89,10 @@ class Checkpoint:
         keys = [(operator.name, operator.setup.key) for operator in _seeded(operators)]
         readers = [
             {
-                "arguments": {name: getattr(reader, name) for name in _ORDER_ARGUMENTS},
+                "arguments": reader.ordering,
                 "position": progress.position,
                 "data_set": reader.identity(),
+                **({"takeover": reader.takeover.state()} if reader.takeover else {}),
             }
             for reader in _readers(operators).values()
         ]
@@ -118,24 +112,30 @@ class Checkpoint:
                 **{**content, "progress": Progress(progress["step"], progress["position"], state)}
             )
 
-    def check_graph(self, operators: _Operators, batch_size: int) -> None:
-        """All that can be refused before the readers have looked for their samples."""
-        require_same("batch_size=", self.batch_size, batch_size)
+    def check_operators(self, operators: _Operators) -> None:
         require_same(
             "the readers and random operators ",
             [name for name, _ in self.keys],
             [operator.name for operator in _seeded(operators)],
         )
         require_same("the external sources ", self.source_kinds, _source_kinds(operators))
+
+    def check_graph(self, operators: _Operators, batch_size: int) -> None:
+        """All that can be refused before the readers have looked for their samples."""
+        require_same("batch_size=", self.batch_size, batch_size, _RESHARDING_ADVICE)
+        self.check_operators(operators)
         for (node, reader), saved in zip(_readers(operators).items(), self.readers, strict=True):
             with blaming(node.title, node.site):
                 for name, value in saved["arguments"].items():
-                    require_same(f"{name}=", value, getattr(reader, name))
+                    advice = _RESHARDING_ADVICE if name in ("num_shards", "shard_id") else _ADVICE
+                    require_same(f"{name}=", value, reader.ordering[name], advice)
 
-    def check_data_sets(self, operators: _Operators) -> None:
+    def restore_readers(self, operators: _Operators) -> None:
         for (node, reader), saved in zip(_readers(operators).items(), self.readers, strict=True):
             with blaming(node.title, node.site):
                 if difference := reader.difference_from(saved["data_set"]):
                     raise ArgumentError(
                         f"The checkpoint is from another data set: {difference}.", _ADVICE
                     )
+            if takeover := saved.get("takeover"):
+                reader.take_over(Takeover.from_state(takeover))

@@ -1,12 +1,14 @@
 """Listings that were found by walking an archive, kept for the next start."""
 
+import contextlib
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from headrace._disk import cache_folder, load_cached, store_cached
+from headrace._disk import cache_folder, load_cached, locked, store_cached
 from headrace._storage.containers import Container, Listing
 from headrace._storage.names import Names
 from headrace._storage.remote import Stamp
@@ -21,6 +23,13 @@ _NUMBER = np.dtype("<i8")
 def _place(container: Container, path: str) -> Path:
     name = hashlib.sha256(json.dumps([container.name, path]).encode()).hexdigest()[:32]
     return cache_folder() / "indexes" / f"v{_VERSION}" / name
+
+
+@contextlib.contextmanager
+def claim(container: Container, path: str) -> Iterator[None]:
+    """Lets one process at a time index an archive, so that the others find it in the cache."""
+    with locked(_place(container, path).with_suffix(".lock")):
+        yield
 
 
 def _parse(entry: bytes, stamp: Stamp) -> Listing | None:

@@ -42,11 +42,8 @@ def _refuse_other_containers(container: Container, archive: Archive) -> None:
                 )
 
 
-def _walked(container: Container, archive: Archive) -> Archive:
+def _walk(container: Container, archive: Archive) -> Listing:
     path, stamp = archive.path, archive.stamp
-    archive = replace(archive, index_path=None)
-    if (listing := index_cache.load(container, path, stamp)) is not None:
-        return replace(archive, listing=listing)
     has_settled = paths.is_url(path) or abs(time.time_ns() - int(stamp.version)) > _TICK_NANOSECONDS
     with access.reporting(container.noun, path):
         listing = container.scan(path, stamp)
@@ -54,7 +51,16 @@ def _walked(container: Container, archive: Archive) -> Archive:
             _refuse_other_containers(container, archive)
     if has_settled and not listing.problem:
         index_cache.store(container, path, stamp, listing)
-    return replace(archive, listing=listing)
+    return listing
+
+
+def _walked(container: Container, archive: Archive) -> Archive:
+    load = functools.partial(index_cache.load, container, archive.path, archive.stamp)
+    if (listing := load()) is None:
+        with index_cache.claim(container, archive.path):
+            if (listing := load()) is None:
+                listing = _walk(container, archive)
+    return replace(archive, listing=listing, index_path=None)
 
 
 def confirm(container: Container, archive: Archive) -> Archive:

@@ -3,10 +3,12 @@
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 from headrace._enums import Suggesting
 from headrace._operators.sample_order import shard_start
+from headrace._operators.takeover import Takeover
 
 
 class LastBatchPolicy(enum.Enum, metaclass=Suggesting):
@@ -108,6 +110,51 @@ class ReaderEpochs:
             max(self._samples(meta["shard_id"], number, 1) - batch_index * self.batch_size, 0)
             for meta in self.metas
         ]
+
+
+@dataclass(frozen=True)
+class TakeoverEpochs(ReaderEpochs):
+    """Epoch 0 is what another number of ranks left unread. The usual ones follow."""
+
+    takeover: Takeover
+
+    @cached_property
+    def first(self) -> ReaderEpochs:
+        rest = {"epoch_size": self.takeover.size, "pad_last_batch": True, "stick_to_shard": True}
+        return ReaderEpochs([{**meta, **rest} for meta in self.metas], self.batch_size, self.policy)
+
+    @cached_property
+    def _usual(self) -> ReaderEpochs:
+        shards = self.metas[0]["number_of_shards"]
+        turns = 0 if self.metas[0]["stick_to_shard"] else self.takeover.epoch + 1
+        metas = [{**meta, "shard_id": (meta["shard_id"] + turns) % shards} for meta in self.metas]
+        return ReaderEpochs(metas, self.batch_size, self.policy)
+
+    def _after_first(self, batches: int) -> int:
+        first = self.first.epoch(0, 0)
+        return batches - first.batches - first.skipped
+
+    def epoch(self, number: int, batches_before: int) -> Epoch:
+        if not number:
+            return self.first.epoch(0, 0)
+        return self._usual.epoch(number - 1, self._after_first(batches_before))
+
+    def shard_sizes(self, number: int) -> list[int]:
+        return (
+            super().shard_sizes(number + self.takeover.epoch)
+            if number
+            else self.first.shard_sizes(0)
+        )
+
+    def borrowed(self, number: int, batches_before: int) -> list[int]:
+        if not number:
+            return self.first.borrowed(0, 0)
+        return self._usual.borrowed(number - 1, self._after_first(batches_before))
+
+    def real_samples(self, number: int, batch_index: int) -> list[int | None]:
+        if not number:
+            return self.first.real_samples(0, batch_index)
+        return self._usual.real_samples(number - 1, batch_index)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,14 @@ from headrace.errors import (
     _warn,
 )
 from headrace.pipeline import Pipeline
-from headrace.plugin._epochs import CountedEpochs, Cursor, Epoch, LastBatchPolicy, ReaderEpochs
+from headrace.plugin._epochs import (
+    CountedEpochs,
+    Cursor,
+    Epoch,
+    LastBatchPolicy,
+    ReaderEpochs,
+    TakeoverEpochs,
+)
 
 __all__ = ["LastBatchPolicy"]
 
@@ -116,9 +123,11 @@ class _DaliBaseIterator:
             }
         )
         self._this_epoch = self._current_epoch()
-        if self._this_epoch and self._this_epoch.batches == 0:
+        is_takeover = isinstance(self._epoch_rule, TakeoverEpochs)
+        usual = self._epoch_rule and self._epoch_rule.epoch(int(is_takeover), 0)
+        if usual and usual.batches == 0:
             raise ArgumentError(
-                f"An epoch of {self._this_epoch.size} samples has no whole batch of "
+                f"An epoch of {usual.size} samples has no whole batch of "
                 f"{self.batch_size}, so LastBatchPolicy.DROP leaves nothing.",
                 "Lower `batch_size`, or use LastBatchPolicy.PARTIAL.",
             )
@@ -142,10 +151,19 @@ class _DaliBaseIterator:
                     "With `reader_name`, the reader decides `size` and `last_batch_padded`. Leave "
                     "them out."
                 )
-            return ReaderEpochs(_reader_metas(self._pipes, reader_name), self.batch_size, policy)
+            metas = _reader_metas(self._pipes, reader_name)
+            if takeover := self._pipes[0]._readers()[reader_name].takeover:
+                return TakeoverEpochs(metas, self.batch_size, policy, takeover)
+            return ReaderEpochs(metas, self.batch_size, policy)
         if size == 0:
             raise ArgumentError(
                 "`size` cannot be 0.", "Pass the number of samples in an epoch, or `reader_name`."
+            )
+        if size > 0 and any(reader.takeover for reader in self._pipes[0]._readers().values()):
+            raise ArgumentError(
+                "The pipeline finishes an epoch of another number of ranks, whose length `size` "
+                "cannot tell.",
+                "Pass `reader_name` in its place.",
             )
         if size > 0:
             return CountedEpochs(size, len(self._pipes), self.batch_size, policy, padded)
@@ -204,6 +222,8 @@ class _DaliBaseIterator:
             return
         # No iterator took this checkpoint. Stand where one would after as many steps.
         cursor, left = self._cursor, steps[0]
+        if isinstance(self._epoch_rule, TakeoverEpochs):
+            left -= self._epoch_rule.takeover.step
         while self._this_epoch and left >= (
             length := self._this_epoch.batches + self._this_epoch.skipped
         ):

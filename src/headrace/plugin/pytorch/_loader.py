@@ -9,16 +9,19 @@ from typing import Any
 
 import torch
 
-from headrace import fn
+from headrace import _ranks, _rng, fn
 from headrace._batch import Batch
+from headrace._cuda.device import default_gpu
 from headrace._enums import CPU_ONLY_DEVICE_ID, DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
-from headrace._operators.readers import Reader
+from headrace._operators.readers import Reader, shard_number
+from headrace._operators.sample_order import SampleOrder
+from headrace._operators.takeover import Takeover, TakeoverOrder
 from headrace._runtime.checkpoint import Progress, require_same
 from headrace.errors import ArgumentError, ArgumentTypeError, Error, SampleError, _hiding_frames
 from headrace.pipeline import Pipeline
-from headrace.plugin._epochs import LastBatchPolicy, ReaderEpochs
+from headrace.plugin._epochs import LastBatchPolicy, ReaderEpochs, TakeoverEpochs
 from headrace.plugin._iterator import capsule
 from headrace.plugin.base_iterator import _without_dropped
 from headrace.plugin.pytorch._labelled_images import Folder, Tars, open_source
@@ -31,7 +34,7 @@ _STATE_VERSION = 1
 _STATE_ADVICE = "Load it into a loader with the arguments and the data that it was saved from."
 _DATALOADER_ARGUMENTS = {
     "shuffle": "train=True shuffles, and train=False does not.",
-    "sampler": "Use `shard_id` and `num_shards`.",
+    "sampler": "Leave it out: each rank reads its own shard.",
     "num_workers": "The work is done by threads: use `num_threads`.",
     "persistent_workers": "Leave it out: the threads always stay.",
     "pin_memory": "Leave it out: batches are made on `device`.",
@@ -127,11 +130,11 @@ class ImageLoader:
         self.dataset = _DataSet(source, meta["epoch_size"])
         policy = LastBatchPolicy.DROP if drop_last else LastBatchPolicy.PARTIAL
         self._epochs = ReaderEpochs([meta], self.batch_size, policy)
-        self._epoch = self._epochs.epoch(0, 0)
-        self._period = self._epoch.batches + self._epoch.skipped
-        if not self._epoch.batches:
+        usual = self._epochs.epoch(0, 0)
+        self._period = usual.batches + usual.skipped
+        if not usual.batches:
             raise ArgumentError(
-                f"An epoch of {self._epoch.size} samples has no whole batch of {self.batch_size}, "
+                f"An epoch of {usual.size} samples has no whole batch of {self.batch_size}, "
                 "so drop_last=True leaves nothing.",
                 "Lower `batch_size`, or pass drop_last=False.",
             )
@@ -173,7 +176,8 @@ class ImageLoader:
         self._chosen_epoch = epoch if self._recipe.train else None
 
     def __len__(self) -> int:
-        return self._epoch.batches
+        """The batches in a whole epoch, also if a restored loop has fewer left."""
+        return self._epochs.epoch(0, 0).batches
 
     def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         return _Loop(self)
@@ -181,38 +185,56 @@ class ImageLoader:
     def _step(self) -> int:
         return self.pipeline._progress().step
 
-    def _seek(self, step: int) -> None:
-        pipeline = self.pipeline
-        if step == self._step() + 1:  # cheaper than to throw away what was prefetched
+    def _seek(self, step: int, takeover: Takeover | None = None) -> None:
+        pipeline, reader = self.pipeline, self._reader()
+        # A takeover that lies behind has no bearing on the batches to come.
+        is_behind = reader.takeover and reader.takeover.epoch < step // self._period
+        keeps_order = takeover == reader.takeover or (is_behind and not takeover)
+        if keeps_order and step == self._step() + 1:  # cheaper than to drop what was prefetched
             with contextlib.suppress(SampleError):
                 pipeline.run()
-        if step != self._step():
+        if step != self._step() or not keeps_order:
             executor, pipeline._executor = pipeline._executor, None
             pipeline._resting = Progress(step, step * self.batch_size)
             if executor:
                 executor.close()
+            reader.take_over(takeover)
+
+    def _span(self, epoch: int) -> tuple[int, ReaderEpochs]:
+        """The epoch's first step, and how to count its batches."""
+        usual, takeover = self._epochs, self._reader().takeover
+        if takeover and takeover.epoch == epoch:
+            return takeover.step, TakeoverEpochs(
+                usual.metas, usual.batch_size, usual.policy, takeover
+            ).first
+        return epoch * self._period, usual
+
+    def _end_of(self, epoch: int) -> int:
+        first, rule = self._span(epoch)
+        return first + rule.epoch(0, 0).batches
 
     def _start_loop(self) -> int:
         """Gives the step at which the loop ends."""
         epoch, index = divmod(self._step(), self._period)
-        goes_on = self._is_restored and index < len(self) and self._chosen_epoch in (None, epoch)
-        if not goes_on:
+        is_unfinished = self._is_restored and self._step() < self._end_of(epoch)
+        if not (is_unfinished and self._chosen_epoch in (None, epoch)):
             epoch = epoch + (index > 0) if self._chosen_epoch is None else self._chosen_epoch
             self._seek(epoch * self._period)
         self._is_restored, self._chosen_epoch = False, None
         self._loops += 1
-        return epoch * self._period + len(self)
+        return self._end_of(epoch)
 
     def _next_batch(self) -> tuple[torch.Tensor, torch.Tensor]:
-        epoch, index = divmod(self._step(), self._period)
+        step = self._step()
         images, labels = (output._batch for output in self.pipeline.run())
         count = len(labels)
-        if index == self._period - 1:
+        if (step + 1) % self._period == 0:
+            first, rule = self._span(step // self._period)
             # In training a smaller shard repeats a sample, so that no rank has an empty batch.
             slots = (
-                self._epoch.size - index * self.batch_size
+                rule.epoch(0, 0).size - (step - first) * self.batch_size
                 if self._recipe.train
-                else self._epochs.real_samples(epoch, index)[0] or 0
+                else rule.real_samples(0, step - first)[0] or 0
             )
             count = min(count, _without_dropped(self.pipeline, slots))
         return self._recipe.tensor(images, count), torch.from_dlpack(capsule(labels, [count]))
@@ -225,11 +247,29 @@ class ImageLoader:
         }
 
     def _reader(self) -> Reader:
-        operators = self.pipeline._built_plan().operators.values()
-        return next(operator for operator in operators if isinstance(operator, Reader))
+        return self.pipeline._readers()[_READER]
+
+    def _resumption(self, state: Mapping[str, Any]) -> tuple[int, Takeover | None]:
+        """The step to go on from, and what is taken over from other shards or batch sizes."""
+        step, settings = state["step"], state["settings"]
+        takeover = Takeover.from_state(state["takeover"]) if state.get("takeover") else None
+        if settings == self._settings():
+            return step, takeover
+        batch_size, earlier = settings["batch_size"], []
+        for shard in range(settings["num_shards"]):
+            ordering = self._reader().ordering | {
+                "shard_id": shard,
+                "num_shards": settings["num_shards"],
+            }
+            key = _rng.derive(state["seed"] + shard, 1)  # the reader is the first random operator
+            order = SampleOrder.of(len(self.dataset), batch_size, ordering, key, is_weighted=False)
+            earlier.append(TakeoverOrder(order, takeover, batch_size) if takeover else order)
+        takeover = Takeover.of(earlier, step * batch_size, self._num_shards, self.batch_size)
+        return takeover.step, takeover
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, as plain values. One rank's state serves all ranks."""
+        takeover = self._reader().takeover
         return {
             "version": _STATE_VERSION,
             "seed": self._seed,
@@ -237,24 +277,29 @@ class ImageLoader:
             "settings": self._settings(),
             "data_set": copy.deepcopy(self._reader().identity()),
             "shard_id": self._shard_id,
+            "takeover": takeover and takeover.state(),
             "bad_samples": self.pipeline._bad_samples.state(),
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Makes the next loop give the batches that would have followed `state_dict()`."""
+        """Makes the next loop give the batches that would have followed `state_dict()`.
+
+        With another number of shards or another batch size, it gives the rest of the epoch.
+        """
         keys = {"version", "seed", "step", "settings", "data_set", "shard_id", "bad_samples"}
         if not isinstance(state_dict, Mapping) or not keys <= state_dict.keys():
             raise ArgumentError("The state does not come from an image_loader's state_dict().")
         if state_dict["version"] > _STATE_VERSION:
             raise ArgumentError("The state was saved by a later Headrace.", "Upgrade Headrace.")
-        for name, value in self._settings().items():
-            require_same(f"{name}=", state_dict["settings"].get(name), value, _STATE_ADVICE)
+        require_same(
+            "train=", state_dict["settings"].get("train"), self._recipe.train, _STATE_ADVICE
+        )
         if difference := self._reader().difference_from(state_dict["data_set"]):
             raise ArgumentError(f"The state is from another data set: {difference}.", _STATE_ADVICE)
         if (seed := state_dict["seed"]) != self._seed:
             former, self.pipeline, self._seed = self.pipeline, self._build(seed), seed
             former.close()
-        self._seek(state_dict["step"])
+        self._seek(*self._resumption(state_dict))
         if state_dict["shard_id"] == self._shard_id:
             self.pipeline._bad_samples.restore(state_dict["bad_samples"])
         self._is_restored = True
@@ -296,6 +341,8 @@ class _Loop(Iterator[tuple[torch.Tensor, torch.Tensor]]):
 
 
 def _device_id(device: Any) -> int:
+    if device is None and _ranks.local_rank() and torch.cuda.is_available():
+        return torch.cuda.current_device() or default_gpu()
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -315,6 +362,14 @@ def _device_id(device: Any) -> int:
     return int(torch.cuda.current_device() if device.index is None else device.index)
 
 
+def _shard(shard_id: Any, num_shards: Any) -> tuple[int, int]:
+    count = None if num_shards is None else parse_value("num_shards", values.bounded(1), num_shards)
+    own = "auto" if shard_id is None else parse_value("shard_id", shard_number, shard_id)
+    if isinstance(own, int):
+        return own, count or 1
+    return (0, 1) if count == 1 and shard_id is None else _ranks.own_shard(count)
+
+
 @_hiding_frames
 def image_loader(
     source: Any,
@@ -329,8 +384,8 @@ def image_loader(
     std: Sequence[float] = (0.229, 0.224, 0.225),
     classes: Sequence[str] | None = None,
     drop_last: bool = False,
-    shard_id: int = 0,
-    num_shards: int = 1,
+    shard_id: int | str | None = None,
+    num_shards: int | None = None,
     seed: int | None = None,
     **pipeline_arguments: Any,
 ) -> ImageLoader:
@@ -345,13 +400,13 @@ def image_loader(
         size: The images' height and width.
         channels_last: Gives the images in `torch.channels_last` format. Their shape stays NCHW.
         dtype: `torch.float32` or `torch.float16`.
-        device: Where the batches are made. By default the current GPU, if there is one.
+        device: Where the batches are made. By default the current GPU or this rank's, if any.
         mean: Taken from each channel, whose values are from 0 to 1.
         std: What each channel is then divided by.
         classes: The classes' names, in the order of their labels.
         drop_last: Leaves out an epoch's last batch if it is short.
-        shard_id: The part of the data that this process reads, such as its rank.
-        num_shards: The number of parts.
+        shard_id: The part of the data that this process reads. By default, or as "auto", its rank.
+        num_shards: The number of parts. By default, that of the ranks. 1 makes each read all.
         seed: Fixes the order and the crops; give all shards the same. By default it is drawn from
             PyTorch's generator, or is 0 if there are several shards.
         pipeline_arguments: Those of `Pipeline`, such as `on_error` and `num_threads`.
@@ -380,12 +435,9 @@ def image_loader(
         parse_value("std", values.list_of(values.real), std),
         pipeline_arguments["device_id"] != CPU_ONLY_DEVICE_ID,
     )
-    shard = (
-        parse_value("shard_id", values.bounded(0), shard_id),
-        parse_value("num_shards", values.bounded(1), num_shards),
-    )
+    shard = _shard(shard_id, num_shards)
     if seed is None:
-        draws = recipe.train and num_shards == 1
+        draws = recipe.train and shard[1] == 1
         seed = int(torch.randint(2**62, (), device="cpu")) if draws else 0
     return ImageLoader(
         open_source(source, classes),

@@ -1,0 +1,181 @@
+"""Data-parallel jobs: real processes on loopback, and each launcher's variables."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+import warnings
+
+import pytest
+from archives import write_tar
+from helpers import ROOT, encode, picture, python, shell
+from servers import free_port
+
+from headrace import Pipeline, _ranks, fn
+from headrace._storage.tar import Tar
+from headrace.errors import ArgumentError, HeadraceWarning
+
+
+def reader(root, batch_size=2, **arguments):
+    with Pipeline(batch_size) as pipe:
+        pipe.set_outputs(*fn.readers.file(file_root=root, name="Reader", **arguments))
+    pipe.build()
+    return pipe
+
+
+@pytest.fixture
+def launch(monkeypatch):
+    def set_variables(variables):
+        for pair in variables.split():
+            monkeypatch.setenv(*pair.split("="))
+
+    return set_variables
+
+
+SLURM = "SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=7 SLURM_LOCALID=1 SLURM_NODEID=2"
+
+
+@pytest.mark.parametrize(
+    ("variables", "shard", "local_rank", "threads"),
+    [
+        ("", (0, 1), None, 8),
+        ("RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4", (5, 8), 1, 3),
+        (f"{SLURM} SLURM_STEP_TASKS_PER_NODE=2(x2),3", (5, 7), 1, 4),
+        (f"{SLURM} RANK=1 WORLD_SIZE=2 LOCAL_RANK=0", (1, 2), 0, 8),
+        ("SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_LOCALID=0", (0, 1), None, 8),
+        ("PADDLE_TRAINER_ID=2 PADDLE_TRAINERS_NUM=3 PADDLE_LOCAL_SIZE=30", (2, 3), None, 1),
+        ("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4", (3, 4), None, 8),
+    ],
+)
+def test_launchers(photos, launch, monkeypatch, variables, shard, local_rank, threads):
+    launch(variables)
+    monkeypatch.setattr(os, "cpu_count", lambda: 12)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12))
+    pipe = reader(photos, shard_id="auto")
+    meta = pipe.reader_meta("Reader")
+    assert (meta["shard_id"], meta["number_of_shards"], meta["pad_last_batch"]) == (*shard, True)
+    assert (_ranks.local_rank(), pipe.num_threads) == (local_rank, threads)
+
+
+def test_cores_that_were_set_aside_for_a_rank_are_not_divided(launch, monkeypatch):
+    launch("RANK=0 WORLD_SIZE=4 LOCAL_WORLD_SIZE=4")
+    monkeypatch.setattr(os, "cpu_count", lambda: 24)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6))
+    assert Pipeline(1).num_threads == 6
+
+
+def test_a_serialized_pipeline_takes_the_rank_that_loads_it(photos, launch):
+    stored = reader(photos, shard_id="auto").serialize()
+    launch("RANK=1 WORLD_SIZE=2")
+    assert Pipeline.deserialize(stored).reader_meta("Reader")["shard_id"] == 1
+
+
+def test_a_rank_that_cannot_be_told(photos, launch):
+    launch("WORLD_SIZE=2")
+    with pytest.raises(ArgumentError, match="RANK is None and WORLD_SIZE is '2'"):
+        reader(photos, shard_id="auto")
+    launch("RANK=1")
+    with pytest.raises(ArgumentError, match="num_shards=3, but the job has 2 ranks"):
+        reader(photos, shard_id="auto", num_shards=3)
+    with pytest.raises(ArgumentError, match='a number or "auto"'):
+        reader(photos, shard_id="rank")
+
+
+def test_unsharded_data_gets_one_warning(photos, launch):
+    launch("RANK=1 WORLD_SIZE=2")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for arguments in ({}, {}, {"num_shards": 1}, {"shard_id": "auto"}):
+            reader(photos, **arguments)
+    (warning,) = caught
+    assert warning.category is HeadraceWarning
+    assert 'shard_id="auto"' in str(warning.message)
+
+
+@pytest.mark.gpu
+def test_the_gpu_follows_the_local_rank():
+    code = """
+from headrace import _native, fn, Pipeline
+with Pipeline(1) as pipe:
+    pipe.set_outputs(fn.random.uniform(device="gpu"))
+print(pipe.run()[0].device_id(), 3 % _native.gpu_count())
+"""
+    found, expected = python(code, RANK=3, WORLD_SIZE=4, LOCAL_RANK=3).split()[-2:]
+    assert found == expected
+
+
+def test_an_archive_is_walked_once_for_all_who_wait(tmp_path, monkeypatch):
+    write_tar(tmp_path / "a.tar", [("0.txt", b"x")])
+    time.sleep(0.05)  # a file that has just changed is not cached
+    walks, scan, sizes = [], Tar.scan, []
+    monkeypatch.setattr(Tar, "scan", lambda *a: walks.append(time.sleep(0.2)) or scan(*a))
+
+    def start():
+        with Pipeline(1) as pipe:
+            pipe.set_outputs(fn.readers.webdataset(paths=tmp_path / "a.tar", ext="txt", name="R"))
+        sizes.append(pipe.epoch_size("R"))
+
+    threads = [threading.Thread(target=start) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (len(walks), sizes) == (1, [1, 1, 1])
+
+
+def numbered(root, count, broken=()):
+    for number in range(count):
+        (root / f"{number:02}").mkdir(parents=True)
+        data = b"broken" if number in broken else encode(picture(8, 8))
+        (root / f"{number:02}/a.jpg").write_bytes(data)
+
+
+def test_torchrun_on_three_ranks_and_then_on_two(tmp_path):
+    numbered(tmp_path / "many", 17, broken=[4])
+    numbered(tmp_path / "few", 2, broken=[0])
+
+    def torchrun(ranks):
+        options = f"--nproc-per-node={ranks} --master-addr=127.0.0.1 --master-port={free_port()}"
+        command = sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1"
+        program = ROOT / "tests/programs/torch_ranks.py"
+        shell(*command, *options.split(), program, tmp_path, GLOO_SOCKET_IFNAME="lo")
+        return json.loads((tmp_path / "result.json").read_text())
+
+    first, second = torchrun(3), torchrun(2)
+    good = [number for number in range(17) if number != 4]
+    assert sorted(first["dropping"] + second["dropping"]) == sorted(first["loader"]) == good
+    assert len(first["dropping"]) in (5, 6)
+    assert (first["few"], second["few"]) == ([1, 1], [1, 1])
+    assert first["threads"] == max(min(len(os.sched_getaffinity(0)) // 3, 8), 1)
+
+
+JAX_RANK = """
+import sys, jax
+root, port, rank = sys.argv[1:]
+jax.config.update("jax_cpu_collectives_implementation", None)
+address = f"127.0.0.1:{port}"
+jax.distributed.initialize(
+    address, 2, int(rank), cluster_detection_method="deactivate", coordinator_bind_address=address
+)
+from headrace import Pipeline, fn
+from headrace.plugin.jax import DALIGenericIterator
+from headrace.plugin.base_iterator import LastBatchPolicy
+with Pipeline(2) as pipe:
+    pipe.set_outputs(fn.readers.file(file_root=root, shard_id="auto", name="R")[1])
+policy = LastBatchPolicy.PARTIAL
+loader = DALIGenericIterator(pipe, ["y"], reader_name="R", last_batch_policy=policy)
+print([batch["y"].ravel().tolist() for batch in loader])
+"""
+
+
+def test_jax_processes(tmp_path):
+    numbered(tmp_path, 5)
+    command = [sys.executable, "-c", JAX_RANK, tmp_path, str(free_port())]
+    environment = {**os.environ, "JAX_PLATFORMS": "cpu"}
+    ranks = [
+        subprocess.Popen([*command, rank], env=environment, stdout=subprocess.PIPE) for rank in "01"
+    ]
+    outputs = [json.loads(rank.communicate(timeout=100)[0].splitlines()[-1]) for rank in ranks]
+    assert outputs == [[[0, 1], []], [[2, 3], [4]]]
