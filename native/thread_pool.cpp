@@ -81,7 +81,14 @@ void ThreadPool::for_each(size_t count, int64_t rank, const std::function<void(s
   loops.insert(std::find_if(loops.begin(), loops.end(), [&](Loop* l) { return l->rank > rank; }),
                &loop);
   state_->work.notify_all();
-  loop.done.wait(lock, [&] { return loop.finished == count; });
+  const auto is_done = [&] { return loop.finished == count; };
+  if (!loop.done.wait_for(lock, std::chrono::milliseconds(100), is_done)) {
+    lock.unlock();  // whoever has the GIL meanwhile may need the lock
+    wait_long([&] {
+      std::unique_lock again(state_->mutex);
+      loop.done.wait(again, is_done);
+    });
+  }
   loop_times.waited += monotonic_seconds() - start;
   loop_times.worked += loop.worked;
   if (loop.error) std::rethrow_exception(loop.error);

@@ -53,6 +53,10 @@ class ThreadPool {
   // that is due next is not held up by later ones. Rethrows the first exception.
   void for_each(size_t count, int64_t rank, const std::function<void(size_t)>& body);
 
+  // Runs a wait that has grown long. Light work keeps the GIL, and must not freeze Python if the
+  // threads that it waits for are stuck in reads.
+  static inline void (*wait_long)(const std::function<void()>& wait) = [](auto& wait) { wait(); };
+
   // From now on no body starts, and each loop throws once those that have started are done.
   void cancel();
 

@@ -67,6 +67,19 @@ def run_and_close(folder):
         pipe.close()
 
 
+def light_work_behind_a_read(folder):
+    """Small work keeps the GIL, yet may be handed to the native thread, which is stuck."""
+
+    def graph(x):
+        x = fn.python_function(x, function=lambda x: time.sleep(0.1) or x[:9000].reshape(-1, 9))
+        return fn.experimental.equalize(x)
+
+    pipe, _ = stuck_at(folder, 1, graph, num_threads=1)
+    press_ctrl_c_soon()
+    pipe.run()
+    pipe.run()
+
+
 def iterate(folder):
     class Iterator(_DaliBaseIterator):
         __next__ = _DaliBaseIterator._get_outputs

@@ -49,7 +49,14 @@ def silent(monkeypatch):
 
 @pytest.mark.parametrize(
     "program",
-    ["run_and_close", "iterate", "build_from_a_silent_server", "close", "exit_behind_a_function"],
+    [
+        "run_and_close",
+        "light_work_behind_a_read",
+        "iterate",
+        "build_from_a_silent_server",
+        "close",
+        "exit_behind_a_function",
+    ],
 )
 def test_one_ctrl_c_ends_a_stuck_program(program, tmp_path):
     result = run_program(program, tmp_path)

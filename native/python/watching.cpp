@@ -40,7 +40,21 @@ void let_late_threads_sleep() {
   });
 }
 
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  return PyThreadState_GetDict() != nullptr;  // null without the GIL, since Python 3.12
+#else
+  // PyGILState_Check() is always true once the process has had a second interpreter.
+  const PyThreadState* holder = _PyThreadState_UncheckedGet();
+  return holder && holder == PyGILState_GetThisThreadState();
+#endif
+}
+
 void bind(nb::module_& module) {
+  ThreadPool::wait_long = [](const std::function<void()>& wait) {
+    const UnlockedIf unlocked(holds_gil());
+    wait();
+  };
   nb::class_<Timeline>(module, "Timeline")
       .def(nb::init<>())
       .def("mark", &Timeline::mark)
