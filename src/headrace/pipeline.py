@@ -53,6 +53,7 @@ class Pipeline(Scheduling, Saving, Reporting, Profiling, Replaying):
         py_num_workers: The processes for external sources with `parallel`. 0 runs them here.
         py_start_method: How those start: "fork" or "spawn".
         py_callback_pickler: For "spawn", a module with `dumps` and `loads`. By default cloudpickle.
+        remote: A `headrace.plugin.ray.Workers`, which moves the work on the CPU to a cluster.
 
     DALI's tuning arguments, such as `exec_async`, are accepted and have no effect.
     """

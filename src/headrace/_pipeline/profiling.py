@@ -31,7 +31,9 @@ class Profiling(Running):
         """
         plan, timings = self._built_plan(), self._records.timings
         batches = timings.steady()
-        times = stage_times(plan, batches, self._num_threads)
+        times = stage_times(
+            plan, batches, self._num_threads, self._remote.count if self._remote else 1
+        )
         evidence = self._evidence(batches, times) if batches else None
         index, sentence = evidence.verdict() if evidence else (None, "No batch has been given yet.")
         return {
@@ -55,6 +57,7 @@ class Profiling(Running):
                 {
                     "number": number,
                     "device": "gpu" if stage.memory is Memory.DEVICE else "cpu",
+                    "remote": stage.is_remote,
                     "operators": [node.title for node in stage.nodes],
                     "site": str(stage.nodes[0].site),
                     "seconds": time.cost,

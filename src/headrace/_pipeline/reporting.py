@@ -48,6 +48,9 @@ class Reporting(Running):
     def explain(self) -> str:
         """The plan as text: what runs where, what is fused, and what was pruned."""
         resources = f"{self._device_name()}, {self._num_threads} threads"
+        if remote := self._remote:
+            each = f" of {remote.threads} threads" * (remote.threads > 1)
+            resources += f", and {remote.count} remote worker{'s' * (remote.count > 1)}{each}"
         return explain(self._built_plan(), f"Batches of {self.max_batch_size} on {resources}")
 
     def output_dtype(self) -> list[DALIDataType | None]:

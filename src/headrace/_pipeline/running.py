@@ -12,12 +12,14 @@ from headrace._batch import Batch
 from headrace._enums import DALIDataType
 from headrace._graph.nodes import DataNode
 from headrace._pipeline.definition import Defined
+from headrace._plan.cut import is_movable_source
 from headrace._plan.planner import Plan
 from headrace._runtime import forks
 from headrace._runtime.build import build_plan
 from headrace._runtime.checkpoint import Progress, warn_of_unsaved_sources
+from headrace._runtime.cluster.link import Offload
 from headrace._runtime.evaluate import NATIVE_FAILURES, translate
-from headrace._runtime.executor import Executor, Records
+from headrace._runtime.executor import Executor, Records, close_from_collector
 from headrace._runtime.feeds import PushFeed
 from headrace._runtime.resharding import own_checkpoint
 from headrace._runtime.workers.pool import WorkerPool
@@ -34,6 +36,7 @@ def tensor_lists(batches: Sequence[Batch]) -> tuple[Any, ...]:
 @_hiding_frames
 class Running(Defined):
     _executor: Executor | None = None
+    _offload: Offload | None = None
 
     def _init_pipeline_state(self) -> None:
         super()._init_pipeline_state()
@@ -62,14 +65,20 @@ class Running(Defined):
             self._complete_graph(define_graph)
             if not self._plan:
                 self._make_plan()
+            if (offload := self._offload) and offload.is_outdated():
+                self._offload = None
+                offload.close()
+            if self._remote and self._plan and not (self._offload or self._closed):
+                self._offload = Offload(self._remote, self._plan, self._fuse)
 
     def start_py_workers(self) -> None:
         """Starts the processes for parallel external sources. `build` does that too."""
         with self._starting:
             self._choose_checkpoint()
             if not self._closed and not (self._py_pool and self._py_pool.process == os.getpid()):
+                nodes = self._nodes_to_run()
                 self._py_pool = WorkerPool(
-                    self._nodes_to_run(),
+                    [node for node in nodes if not (self._remote and is_movable_source(node))],
                     self.max_batch_size,
                     _rng.derive(self._seed, 0, self._resting.step),
                     self._worker_options,
@@ -102,6 +111,7 @@ class Running(Defined):
             fuse=self._fuse,
             log=self._bad_samples,
             checkpoint=self._restored,
+            has_workers=self._remote is not None,
         )
         if self._restored:
             self._warn_of_unsaved_sources()
@@ -138,6 +148,7 @@ class Running(Defined):
                     self._resting,
                     self._step_hook(),
                     bool(self.exec_pipelined),
+                    offload=self._offload,
                 )
             except NATIVE_FAILURES as failure:
                 raise translate(failure) from None
@@ -233,6 +244,8 @@ class Running(Defined):
         try:
             if self._py_pool:
                 self._py_pool.close()
+            if self._offload:
+                self._offload.close()
         finally:
             if executor:
                 executor.close()
@@ -240,3 +253,5 @@ class Running(Defined):
     def __del__(self) -> None:
         if self._executor and not sys.is_finalizing():
             self._executor.abandon()
+        if self._offload and not sys.is_finalizing():
+            close_from_collector(self._offload.close)

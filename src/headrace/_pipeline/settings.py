@@ -12,6 +12,7 @@ from headrace._graph.arguments import parse_value
 from headrace._primitives.decode import MOST_PIXELS
 from headrace._runtime.bad_samples import POLICIES, BadSampleLog
 from headrace._runtime.checkpoint import Checkpoint
+from headrace._runtime.cluster.protocol import Remote
 from headrace._runtime.workers.pickling import Pickler
 from headrace._runtime.workers.pool import WorkerOptions
 from headrace.errors import ArgumentError, ArgumentTypeError, _hiding_frames, _suggest
@@ -69,6 +70,12 @@ def _device_id(value: Any) -> int:
     return CPU_ONLY_DEVICE_ID if value == CPU_ONLY_DEVICE_ID else values.bounded(0)(value)
 
 
+def _remote(value: Any) -> Remote:
+    if not isinstance(value, Remote):
+        raise values.Mismatch("a headrace.plugin.ray.Workers")
+    return value
+
+
 def _hint(name: str, default: Any) -> Any:
     return property(
         lambda self: self._hints.get(name, default), doc="One of DALI's tuning knobs, as given."
@@ -103,6 +110,7 @@ class Configured:
         py_num_workers: int = 1,
         py_start_method: str = "fork",
         py_callback_pickler: Any = None,
+        remote: Remote | None = None,
         **hints: Any,
     ) -> None:
         for name in hints:
@@ -138,6 +146,7 @@ class Configured:
             parse_value("py_start_method", values.one_of("fork", "spawn"), py_start_method),
             parse_value("py_callback_pickler", Pickler.parse, py_callback_pickler),
         )
+        self._remote: Remote | None = optional("remote", _remote, remote)
         self._hints = {
             "exec_pipelined": exec_pipelined,
             "exec_async": exec_async,

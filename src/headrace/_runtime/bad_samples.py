@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -10,7 +10,7 @@ from headrace import _native
 from headrace._batch import Batch, Workspace
 from headrace._graph.nodes import Node
 from headrace._graph.operator import Step
-from headrace._plan.planner import Plan
+from headrace._plan.planner import Edge, Plan
 from headrace._runtime.evaluate import evaluate
 from headrace._runtime.turns import Turns
 from headrace.errors import Error, SampleError
@@ -23,6 +23,8 @@ _ALWAYS_TOLERATED = 10
 
 Counters: TypeAlias = Counter[tuple[str, str]]
 Fed: TypeAlias = Mapping[Node, Sequence[Batch]]
+# Has remote workers run their stages.
+Fetch: TypeAlias = Callable[[Workspace, Step, Fed], Mapping[Edge, Batch]]
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ def compute(
     policy: str,
     turns: Turns,
     timeline: _native.Timeline | None = None,
+    fetch: Fetch | None = None,
 ) -> Outcome:
     """Runs the step again with other samples in the bad slots, until it succeeds.
 
@@ -71,9 +74,9 @@ def compute(
         workspace.counters = outcome.counters = Counter()
         retry = _with_replacements(step, attempts, bool(fed), policy)
         try:
-            outcome.batches = evaluate(
-                plan, workspace, retry, _refill(workspace, retry, fed), turns, timeline
-            )
+            arrived = fetch(workspace, retry, fed) if fetch else None
+            refilled = refill(workspace, retry, fed, plan.moved)
+            outcome.batches = evaluate(plan, workspace, retry, refilled, turns, timeline, arrived)
         except SampleError as error:
             if error.sample is None:  # no other sample would help
                 raise
@@ -111,12 +114,15 @@ def _with_replacements(step: Step, attempts: Mapping[int, int], is_fed: bool, po
     return replace(step, attempts=attempts, replace_within_batch=is_fed)
 
 
-def _refill(workspace: Workspace, step: Step, fed: Fed) -> Fed:
+def refill(workspace: Workspace, step: Step, fed: Fed, moved: Container[Node] = ()) -> Fed:
+    """A source that has moved is refilled by the worker that has its data."""
     if not step.attempts:
         return fed
     slots = [step.stand_in(slot) for slot in range(step.size)]
     return {
-        node: [workspace.take(batch, slots) for batch in batches] for node, batches in fed.items()
+        node: [workspace.take(batch, slots) for batch in batches]
+        for node, batches in fed.items()
+        if node not in moved
     }
 
 

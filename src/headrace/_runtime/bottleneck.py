@@ -67,6 +67,8 @@ class Evidence:
         node = stage.nodes[0]
         operator = self.plan.operators[node]
         more_threads = f"raise num_threads (now {self.threads}, on {self.cores} cores)"
+        if stage.is_remote:
+            return "it runs on the remote workers, so ask for more of them"
         if isinstance(operator, ExternalSource):
             if operator.source is None:
                 return "call feed_input earlier, so that batches queue up"

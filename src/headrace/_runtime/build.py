@@ -10,6 +10,7 @@ from headrace._enums import CPU_ONLY_DEVICE_ID
 from headrace._graph.nodes import DataNode, Node, blaming
 from headrace._graph.operator import Operator, Seeded, Setup
 from headrace._operators.readers import Reader
+from headrace._plan.cut import choose_moved
 from headrace._plan.planner import Plan, edge_of, make_plan, needed_nodes
 from headrace._primitives.kinds import Primitive
 from headrace._runtime import forks
@@ -61,10 +62,10 @@ def _choose_gpu(nodes: Sequence[Node], device_id: int | None) -> _native.Gpu | N
         raise translate(failure) from None
 
 
-def _prepare_reader(reader: Reader, setup: Setup, is_restored: bool) -> None:
+def _prepare_reader(reader: Reader, setup: Setup, needs_identity: bool) -> None:
     reader.prepare(setup)
     # An object store may be down when a checkpoint is due.
-    if is_restored or reader.is_remote:
+    if needs_identity or reader.is_remote:
         reader.identity()
 
 
@@ -94,10 +95,12 @@ def build_plan(
     fuse: bool,
     log: BadSampleLog,
     checkpoint: Checkpoint | None,
+    has_workers: bool = False,
 ) -> tuple[Plan, _native.Gpu | None]:
     nodes = nodes_to_run(outputs, recorded)
     gpu = _choose_gpu(nodes, device_id)
     operators = {node: node.instantiate() for node in nodes}
+    moved = choose_moved(operators, gpu is not None) if has_workers else frozenset()
     keys = _keys(operators.values(), seed)
     if checkpoint:
         checkpoint.check_graph(operators, batch_size)
@@ -108,7 +111,9 @@ def build_plan(
             report_damage = functools.partial(log.report_damage, node.title)
             setup = Setup(batch_size, max_image_pixels, key, report_damage)
             if isinstance(operator, Reader):
-                prepare = functools.partial(_prepare_reader, operator, setup, bool(checkpoint))
+                prepare = functools.partial(
+                    _prepare_reader, operator, setup, bool(checkpoint) or node in moved
+                )
                 prepare_aside(node, prepare)
             else:
                 operator.prepare(setup)
@@ -117,7 +122,12 @@ def build_plan(
     _warn_if_unsharded(operators)
     pruned = [node for node in recorded if node not in operators]
     plan = make_plan(
-        operators, [edge_of(data) for data in outputs], pruned, has_gpu=gpu is not None, fuse=fuse
+        operators,
+        [edge_of(data) for data in outputs],
+        pruned,
+        has_gpu=gpu is not None,
+        fuse=fuse,
+        moved=moved,
     )
     if any(Primitive.DECODE in stage.primitives for stage in plan.stages) and (
         problem := libjpeg_problem()

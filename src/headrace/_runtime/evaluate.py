@@ -1,7 +1,7 @@
 """Computes one batch of a plan."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -55,11 +55,13 @@ def evaluate(
     fed: Mapping[Node, Sequence[Batch]],
     turns: Turns,
     timeline: _native.Timeline | None = None,
+    arrived: Mapping[Edge, Batch] | None = None,
 ) -> list[Batch]:
-    """`fed` has the outputs of the external sources."""
+    """`fed` has the outputs of the external sources, and `arrived` those of remote workers."""
     try:
         mark = (timeline or _native.Timeline()).mark
-        return _separate(workspace, _run_stages(plan, workspace, step, fed, turns, mark))
+        outputs = _run_stages(plan, workspace, step, fed, turns, mark, arrived)
+        return _separate(workspace, outputs, arrived.values() if arrived else ())
     finally:
         workspace.settle()
 
@@ -71,10 +73,13 @@ def _run_stages(
     fed: Mapping[Node, Sequence[Batch]],
     turns: Turns,
     mark: Callable[[int], None],
+    arrived: Mapping[Edge, Batch] | None,
 ) -> list[Batch]:
-    batches: dict[Edge, Batch] = {}
+    batches = dict(arrived or ())
     steps: dict[Edge | None, Step] = {None: step}
     for index, stage in enumerate(plan.stages):
+        if stage.is_remote and arrived is not None:
+            continue
         node = stage.nodes[0]
         if stage.branch not in steps:
             assert stage.branch is not None
@@ -97,10 +102,10 @@ def _run_stages(
     return [batches[edge] for edge in plan.outputs]
 
 
-def _separate(workspace: Workspace, outputs: list[Batch]) -> list[Batch]:
+def _separate(workspace: Workspace, outputs: list[Batch], borrowed: Iterable[Batch]) -> list[Batch]:
     """An operator with nothing to do passes its input on, but the user may write to each output."""
     for index, batch in enumerate(outputs):
-        if any(batch.owner is earlier.owner for earlier in outputs[:index]):
+        if any(batch.owner is earlier.owner for earlier in (*borrowed, *outputs[:index])):
             outputs[index] = workspace.beside(batch).clone(batch)
     return outputs
 

@@ -20,6 +20,7 @@ from headrace._plan.planner import Plan
 from headrace._runtime.bad_samples import BadSampleLog, Counters, Fed, Outcome
 from headrace._runtime.callbacks import SourceError
 from headrace._runtime.checkpoint import Progress
+from headrace._runtime.cluster.link import Link, Offload
 from headrace._runtime.evaluate import is_out_of_memory
 from headrace._runtime.lanes import Lanes, end_thread_if_exiting
 from headrace._runtime.sources import Sources
@@ -90,6 +91,7 @@ class Executor:
         iter_setup: Callable[[], None] | None = None,
         call_sources_ahead: bool = True,
         turns: Turns | None = None,
+        offload: Offload | None = None,
     ) -> None:
         self._plan, self._batch_size, self._depth, self._records = plan, batch_size, depth, records
         self._process = os.getpid()
@@ -100,14 +102,17 @@ class Executor:
             self._in_flight = depth if call_sources_ahead else 1
         else:
             self._in_flight = 1 + depth * (2 if gpu else 1)
-            if remote and depth:
+            if remote and depth and not offload:
                 self._in_flight += min(-(-_REMOTE_SAMPLES // batch_size), _MOST_REMOTE_BATCHES)
+        self._link = link = offload and Link(offload, plan, start.step, self._in_flight)
+        if link:
+            self._in_flight = link.in_flight
         policy = records.log.policy
         turns = turns or Turns(steps_may_repeat=remote or policy != "raise")
-        self.lanes = Lanes(plan, gpu, threads, self._in_flight, policy, turns)
+        self.lanes = Lanes(plan, gpu, threads, self._in_flight, policy, turns, link)
         watch = SourceWatch(self.lanes.stall_seconds)
         self.sources = Sources(
-            plan, self.lanes.new_workspace, crews, start.sources, iter_setup, watch
+            plan, self.lanes.new_workspace, crews, start.sources, iter_setup, watch, link
         )
         self._pending: deque[_Pending] = deque()
         self._first_index = self._next_index = start.step
@@ -242,6 +247,8 @@ class Executor:
         self._for_consumer(self._run_ahead)
 
     def _run_ahead(self) -> None:
+        if self._link:
+            self._link.advance(self.progress().step)
         while len(self._pending) < self._in_flight:
             if self.sources.ended or self.sources.broken:
                 return
@@ -293,22 +300,25 @@ class Executor:
         self.lanes.close()
 
     def abandon(self) -> None:
-        """Closes from the garbage collector.
-
-        That can run on any thread, inside any lock, even one that the lanes are waiting for. So
-        another thread closes, and the wait for it is bounded. Even `Thread.start` takes a lock.
-        """
-        closed = threading.Lock()
         self.lanes.was_interrupted |= is_handling_ctrl_c()
+        close_from_collector(self.close)
 
-        def close() -> None:
-            try:
-                self.close()
-            finally:
-                closed.release()
 
-        closed.acquire()
-        with contextlib.suppress(RuntimeError):  # no thread can start while Python exits
-            _thread.start_new_thread(threading.Thread(target=close, daemon=True).start, ())
-            if not on_own_thread():  # a lane would be waiting for itself
-                closed.acquire(timeout=_ABANDON_SECONDS)
+def close_from_collector(close: Callable[[], None]) -> None:
+    """The garbage collector can run on any thread, inside any lock, even one that the lanes are
+    waiting for. So another thread closes, and the wait for it is bounded. Even `Thread.start`
+    takes a lock.
+    """
+    closed = threading.Lock()
+
+    def work() -> None:
+        try:
+            close()
+        finally:
+            closed.release()
+
+    closed.acquire()
+    with contextlib.suppress(RuntimeError):  # no thread can start while Python exits
+        _thread.start_new_thread(threading.Thread(target=work, daemon=True).start, ())
+        if not on_own_thread():  # a lane would be waiting for itself
+            closed.acquire(timeout=_ABANDON_SECONDS)

@@ -98,14 +98,17 @@ class PullFeed(Feed):
 
     def take(self) -> list[Batch]:
         try:
-            with blaming(self.node.title, self.node.site):
-                self._outputs = self._outputs or self._produce()
-            batches = [self.convert(data, index) for index, data in enumerate(self._outputs)]
+            batches = self._take()
         except Exception:
             self._advance()
             raise
         self._advance()
         return batches
+
+    def _take(self) -> list[Batch]:
+        with blaming(self.node.title, self.node.site):
+            self._outputs = self._outputs or self._produce()
+        return [self.convert(data, index) for index, data in enumerate(self._outputs)]
 
     def _advance(self) -> None:
         place, callback = self.place, self._callback

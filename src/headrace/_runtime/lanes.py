@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import logging
 import os
 import queue
@@ -16,9 +17,10 @@ from headrace._batch import Workspace
 from headrace._graph.operator import Step
 from headrace._plan.planner import Plan
 from headrace._runtime.bad_samples import Fed, Outcome, compute
+from headrace._runtime.cluster.link import Link
 from headrace._runtime.evaluate import NATIVE_FAILURES, translate
 from headrace._runtime.stalls import Whereabouts, stall_seconds, whereabouts
-from headrace._runtime.timing import BETWEEN_STAGES, BatchTiming
+from headrace._runtime.timing import AT_WORKERS, BETWEEN_STAGES, BatchTiming
 from headrace._runtime.turns import Postponed, Turns
 from headrace._storage.remote import CONNECTIONS
 from headrace._threads import SECONDS_AFTER_CTRL_C, Threads, is_handling_ctrl_c
@@ -67,8 +69,10 @@ class Lanes:
         count: int,
         policy: str,
         turns: Turns,
+        link: Link | None,
     ) -> None:
         end_thread_if_exiting()
+        self._link = link
         self._plan, self._gpu, self._policy, self.turns = plan, gpu, policy, turns
         self.stall_seconds = stall_seconds()
         self._resources = _native.Resources(threads, gpu)
@@ -104,8 +108,9 @@ class Lanes:
         self._under_way[step.index], start = timing, time.thread_time()
         try:
             workspace.lane.rank = step.index
+            fetch = self._link and functools.partial(self._link.fetch, timing)
             return compute(
-                self._plan, workspace, step, fed, self._policy, self.turns, timing.timeline
+                self._plan, workspace, step, fed, self._policy, self.turns, timing.timeline, fetch
             )
         except NATIVE_FAILURES as failure:
             raise translate(failure) from None
@@ -127,8 +132,10 @@ class Lanes:
             if not len(marks := timing.marks()):
                 continue
             stage, since = int(marks[-1, 0]), marks[-1, 1]
-            node = None if stage == BETWEEN_STAGES else self._plan.stages[stage].nodes[0]
-            if own := [(asked_at, path) for path, rank, asked_at in calls if rank == step]:
+            node = self._plan.stages[stage].nodes[0] if stage >= 0 else None
+            if stage == AT_WORKERS:
+                found.append(Whereabouts(None, at_workers=True))
+            elif own := [(asked_at, path) for path, rank, asked_at in calls if rank == step]:
                 found.append(Whereabouts(node, min(own)[1], min(own)[0]))
             else:
                 found.append(whereabouts(node, timing.lane, since))
@@ -145,6 +152,8 @@ class Lanes:
         """Has all work end as soon as it can."""
         self.is_stopped = True
         self.turns.close()
+        if self._link:
+            self._link.stop()
         for pool in (self.threads, self._network_threads, self._codec_threads):
             pool.stop()
         if lane := self._any_lane:

@@ -11,6 +11,7 @@ from headrace._graph.nodes import Node
 from headrace._operators.external_source import ExternalSource
 from headrace._plan.planner import Plan
 from headrace._runtime.callbacks import Place, SourceError
+from headrace._runtime.cluster.link import Link, RemoteFeed
 from headrace._runtime.feeds import PullFeed, PushFeed
 from headrace._runtime.stalls import SourceWatch
 from headrace._runtime.timing import SourceCall
@@ -59,6 +60,7 @@ class Sources:
         state: SourcesState,
         iter_setup: Callable[[], None] | None,
         watch: SourceWatch,
+        link: Link | None = None,
     ) -> None:
         self.pushed: list[PushFeed] = []
         self.pulled: list[PullFeed | IterSetup] = []
@@ -68,6 +70,8 @@ class Sources:
                 arguments = node, source, new_workspace(), stage.memory
                 if source.source is None:
                     self.pushed.append(PushFeed(*arguments))
+                elif link and stage.is_remote:
+                    self.pulled.append(RemoteFeed(*arguments, next(places, Place()), link))
                 elif node in crews:
                     self.pulled.append(ParallelFeed(*arguments, next(places, Place()), crews[node]))
                 else:

@@ -48,6 +48,7 @@ class Whereabouts:
     asked_at: float | None = None
     # The user's code that is running.
     code: _CallSite | None = None
+    at_workers: bool = False
 
     def lines(self) -> list[str]:
         lines = [f"  operator: {self.node.title}, at {self.node.site}"] if self.node else []
@@ -55,6 +56,8 @@ class Whereabouts:
             lines.append(f"  file:     {self.file}")
         if self.code:
             lines.append(f"  stuck at: {self.code}")
+        if self.at_workers:
+            lines.append("  stuck at: the remote workers, or the wait for one to start again")
         return lines
 
     def stall_message(self, seconds: float, goal: str) -> str:

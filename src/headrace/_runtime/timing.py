@@ -14,6 +14,8 @@ from headrace._plan.planner import Plan
 
 # The mark for time that belongs to no stage, such as the wait for a turn.
 BETWEEN_STAGES = -1
+# The mark for the wait for a remote worker.
+AT_WORKERS = -2
 
 _BATCHES_KEPT = 256
 
@@ -40,6 +42,8 @@ class BatchTiming:
     waited: float = 0
     interval: float = 0
     given: float = 0
+    # For each stage that a remote worker ran: its index, its seconds and those of its threads.
+    remote: tuple[tuple[int, float, float], ...] = ()
 
     def marks(self) -> Array:
         """Rows of the stage that began, the time, and the lane's clocks for the native threads."""
@@ -49,7 +53,7 @@ class BatchTiming:
         """Rows of a stage, its start and end, its wait for the native threads, and their work."""
         marks = self.marks()
         rows = np.column_stack([marks[:-1, :2], marks[1:, 1], np.diff(marks[:, 2:], axis=0)])
-        return rows[rows[:, 0] != BETWEEN_STAGES]  # type: ignore[no-any-return]
+        return rows[rows[:, 0] >= 0]  # type: ignore[no-any-return]
 
 
 class Timings:
@@ -101,7 +105,9 @@ def source_seconds(batches: Sequence[BatchTiming], node: Node | None) -> float:
     return sum(call.end - call.start for call in calls) / len(batches)
 
 
-def stage_times(plan: Plan, batches: Sequence[BatchTiming], threads: int) -> list[StageTime]:
+def stage_times(
+    plan: Plan, batches: Sequence[BatchTiming], threads: int, workers: int = 1
+) -> list[StageTime]:
     """A stage's elapsed time says little, since it may only have queued behind another's work.
 
     So the native threads' work is counted as if all of them had shared it, and the rest of the
@@ -110,8 +116,13 @@ def stage_times(plan: Plan, batches: Sequence[BatchTiming], threads: int) -> lis
     if not batches:
         return [StageTime(0, 0, 0)] * len(plan.stages)
     spans = np.concatenate([batch.spans() for batch in batches])
+    remote = np.array([row for batch in batches for row in batch.remote]).reshape(-1, 3)
     times = []
     for index, stage in enumerate(plan.stages):
+        if stage.is_remote:  # a worker has one batch at a time
+            seconds, work = (remote[remote[:, 0] == index, 1:].sum(axis=0) / len(batches)).tolist()
+            times.append(StageTime(seconds / workers, work, seconds))
+            continue
         _, starts, ends, queued, worked = spans[spans[:, 0] == index].T
         elapsed = (ends - starts).sum()
         overlap = _covered(starts, ends) / elapsed if elapsed else 1

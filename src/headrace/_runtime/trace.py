@@ -1,12 +1,13 @@
 """The latest batches in the Trace Event format, which Perfetto and Chrome read."""
 
+import itertools
 import json
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from headrace._plan.planner import Plan
-from headrace._runtime.timing import BatchTiming
+from headrace._runtime.timing import AT_WORKERS, BatchTiming
 
 # Sources run inside the consumer's calls, but for later batches, so they have a track of their own.
 _CONSUMER, _SOURCES, _FIRST_LANE = 1, 2, 3
@@ -35,6 +36,9 @@ def _events(plan: Plan, batches: Sequence[BatchTiming], threads: int) -> Iterato
             yield span(node.title if node else "iter_setup", _SOURCES, start, end, step=step)
         if len(marks := batch.marks()):
             yield span(f"batch {step}", lane, marks[0, 1], marks[-1, 1], step=step)
+        for (mark, start), (_, end) in itertools.pairwise(marks[:, :2].tolist()):
+            if mark == AT_WORKERS:
+                yield span("remote workers", lane, start, end, step=step)
         for index, start, end, waited, worked in batch.spans().tolist():
             nodes = plan.stages[int(index)].nodes
             name = f"#{int(index) + 1} {' + '.join(node.title for node in nodes)}"

@@ -105,11 +105,16 @@ class SentException:
         self._attributes = {name: _try_dumps(value) for name, value in vars(failure).items()}
         self._classes = [(_names(kind)[0], id(kind)) for kind in type(failure).__mro__]
         self._text = str(failure)
+        self._has_frames = bool(
+            failure.__traceback__
+            or failure.__cause__
+            or (failure.__context__ and not failure.__suppress_context__)
+        )
         self._traceback = "".join(traceback.format_exception(failure)).rstrip()
 
-    def rebuild(self) -> Exception:
+    def rebuild(self, where: str = "In a worker process of external_source") -> Exception:
         failure = self._unpickled() or self._from_parts()
-        failure.add_note(f"\nIn a worker process of external_source:\n{self._traceback}")
+        failure.add_note(f"\n{where}:\n{self._traceback}" if self._has_frames else f"{where}.")
         return failure
 
     def _unpickled(self) -> Exception | None:

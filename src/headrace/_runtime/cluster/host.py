@@ -1,0 +1,218 @@
+"""What a remote worker does. It serves one request at a time, and any of them in any order."""
+
+import contextlib
+import pickle
+import socket
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace import _native
+from headrace._batch import Batch, Workspace
+from headrace._codecs.jpeg import libjpeg_problem
+from headrace._graph.nodes import Node, blaming
+from headrace._graph.operator import Operator, Setup, Step
+from headrace._operators.coco import Coco
+from headrace._operators.external_source import ExternalSource
+from headrace._operators.readers import _PROBES, Reader, spread
+from headrace._plan.planner import make_plan
+from headrace._primitives.kinds import Primitive
+from headrace._runtime.bad_samples import refill
+from headrace._runtime.cluster.failures import Failure
+from headrace._runtime.cluster.job import Job, Part, library_versions
+from headrace._runtime.cluster.protocol import Notice, Parcel, Reply, Request, Ticket
+from headrace._runtime.evaluate import NATIVE_FAILURES, evaluate, translate
+from headrace._runtime.feeds import PullFeed
+from headrace._runtime.timing import BETWEEN_STAGES, BatchTiming
+from headrace._runtime.turns import Turns
+from headrace._storage.remote import CONNECTIONS
+from headrace._threads import Threads
+from headrace.errors import ArgumentError, Error, HeadraceWarning, SampleError
+
+_SHARE_THE_DATA = "Mount the data at the same path on every node, or read it from an object store."
+
+# For each source: its batches or its failure, and the seconds that it took.
+_Drawn = dict[Node, tuple[list[Batch] | Exception, float]]
+
+
+def _sent(failure: Exception) -> Failure:
+    return Failure(translate(failure) if isinstance(failure, NATIVE_FAILURES) else failure)
+
+
+def _state_of(node: Node) -> int | None:
+    """None if it cannot be told, as when the callback has opened a file."""
+    import cloudpickle
+
+    with contextlib.suppress(Exception):
+        return hash(cloudpickle.dumps(node.constants[node.definition.callback_argument or ""]))
+    return None
+
+
+def _warn_at(node: Node, message: str) -> None:
+    warnings.warn_explicit(message, HeadraceWarning, node.site.filename, node.site.line)
+
+
+class Host:
+    @contextlib.contextmanager
+    def _replying(self) -> Iterator[Reply]:
+        """Failures and warnings go to the trainer."""
+        reply = Reply()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                yield reply
+            except Exception as failure:
+                reply.failure = _sent(failure)
+        notices = (Notice(str(w.message), w.category, w.filename, w.lineno) for w in caught)
+        reply.notices = list(dict.fromkeys(notices))
+
+    def start(self, pickled_job: bytes) -> Reply:
+        with self._replying() as reply:
+            job: Job = pickle.loads(pickled_job)
+            self._resources = _native.Resources(job.threads, None)
+            self._workspace = Workspace(
+                _native.Lane(self._resources),
+                None,
+                Threads(job.threads, "codec"),
+                Threads(CONNECTIONS, "network"),
+            )
+            with warnings.catch_warnings(action="ignore"):  # the trainer has given the same ones
+                parts, outputs = job.unpack()
+                operators = {part.node: self._prepared(part, job) for part in parts}
+            self._plan = make_plan(operators, outputs, [], has_gpu=False, fuse=job.fuse)
+            self._numbers = {node: number for number, node in enumerate(operators)}
+            self._kept: dict[int, _Drawn] = {}
+            self._states = self._callback_states(operators)
+            self._check_libraries(job)
+        return reply
+
+    def _check_libraries(self, job: Job) -> None:
+        worker = f"A remote worker on {socket.gethostname()}"
+        for name, version in library_versions().items():
+            if (wanted := job.libraries.get(name, version)) != version:
+                _warn_at(
+                    self._plan.stages[0].nodes[0],
+                    f"{worker} has {name} {version}, but the trainer has {wanted}. What that "
+                    "computes may differ.",
+                )
+        for stage in self._plan.stages:
+            # Asking also loads it.
+            if Primitive.DECODE in stage.primitives and (problem := libjpeg_problem()):
+                _warn_at(
+                    stage.nodes[0],
+                    f"{worker} decodes JPEG files whole, which is slower ({problem}).",
+                )
+
+    def _prepared(self, part: Part, job: Job) -> Operator:
+        operator = part.node.instantiate()
+        # The trainer has found the same damage, and reported it.
+        setup = Setup(job.batch_size, job.max_image_pixels, part.key, lambda error: None)
+        with blaming(part.node.title, part.node.site):
+            if not isinstance(operator, Reader):
+                operator.prepare(setup)
+                return operator
+            if isinstance(operator, Coco):
+                operator.save_preprocessed_annotations = False
+            try:
+                operator.ordering = dict(part.ordering)
+                operator.prepare(setup)
+                operator.order = part.order
+                self._check_same_data(operator, part.identity)
+            except Error as error:
+                where = f" {error.source}:" if error.source else ""
+                raise ArgumentError(
+                    f"A remote worker on {socket.gethostname()} does not see the trainer's data "
+                    f"set:{where} {error.reason}",
+                    _SHARE_THE_DATA,
+                ) from None
+        return operator
+
+    def _check_same_data(self, reader: Reader, trainers: Mapping[str, Any]) -> None:
+        if difference := reader.difference_from(trainers):
+            raise ArgumentError(f"on the trainer {difference}.")
+        # A list of names is the same even where none of the files is.
+        probes = spread(trainers["samples"], _PROBES)
+        digests = zip(probes, trainers["contents"], reader.identity()["contents"], strict=True)
+        if unseen := [index for index, theirs, own in digests if theirs and not own]:
+            try:
+                reader.read(self._workspace, np.array(unseen[:1]))
+            except SampleError as error:
+                error.reason += "."
+                raise
+
+    @staticmethod
+    def _callback_states(operators: Mapping[Node, Operator]) -> dict[Node, int]:
+        callbacks = [node for node in operators if node.definition.callback_argument]
+        for node in callbacks:
+            _state_of(node)  # the first pickling of an object leaves a cache on its class
+        return {node: state for node in callbacks if (state := _state_of(node)) is not None}
+
+    def _warn_of_state(self) -> None:
+        """Once, after the first batch."""
+        states, self._states = self._states, {}
+        for node, state in states.items():
+            if _state_of(node) not in (state, None):
+                _warn_at(
+                    node,
+                    f"The callback of {node.title} has changed its own state, but each remote "
+                    "worker has a copy of its own, and gets only some of the batches. Unless that "
+                    "state is a cache, derive all from the callback's arguments.",
+                )
+
+    def serve(self, request: Request) -> Reply:
+        with self._replying() as reply:
+            self._kept = {n: drawn for n, drawn in self._kept.items() if n >= request.oldest_ticket}
+            drawn = self._draw(request.ticket) if request.ticket else {}
+            if request.step:
+                self._compute(request.step, drawn, reply)
+                self._warn_of_state()
+            else:
+                reply.draws = [
+                    _sent(result) if isinstance(result, Exception) else list(map(len, result))
+                    for result, _ in drawn.values()
+                ]
+        return reply
+
+    def _draw(self, ticket: Ticket) -> _Drawn:
+        """The data is here already, unless the worker that had it was lost."""
+        if ticket.number in self._kept:
+            return self._kept[ticket.number]
+        drawn: _Drawn = {}
+        for node, source in self._plan.operators.items():
+            if isinstance(source, ExternalSource):
+                feed = PullFeed(node, source, self._workspace, _native.Memory.HOST, ticket.place)
+                start = time.monotonic()
+                try:
+                    drawn[node] = feed.take(), time.monotonic() - start
+                except Exception as failure:
+                    drawn[node] = failure, 0
+        self._kept[ticket.number] = drawn
+        return drawn
+
+    def _compute(self, step: Step, drawn: _Drawn, reply: Reply) -> None:
+        fed = {}
+        for node, (result, seconds) in drawn.items():
+            if isinstance(result, Exception) or {*map(len, result)} != {step.size}:
+                with blaming(node.title, node.site):
+                    raise Error(
+                        "The source was called again after a remote worker was lost, and did not "
+                        f"give its {step.size} samples again.",
+                        "Make its result depend on its argument alone.",
+                    ) from (result if isinstance(result, Exception) else None)
+            fed[node] = result
+            reply.times.append((self._numbers[node], seconds, 0))
+        workspace, timing = self._workspace, BatchTiming(step.index, (), is_early=False)
+        workspace.counters = reply.counters = Counter()
+        try:
+            turns, fed = Turns(steps_may_repeat=False), dict(refill(workspace, step, fed))
+            batches = evaluate(self._plan, workspace, step, fed, turns, timing.timeline)
+        finally:
+            timing.timeline.mark(BETWEEN_STAGES)
+            for stage, start, end, _, worked in timing.spans().tolist():
+                node = self._plan.stages[int(stage)].nodes[-1]
+                reply.times.append((self._numbers[node], end - start, worked))
+        reply.parcels = list(map(Parcel.of, batches))

@@ -1,0 +1,128 @@
+"""The moved part of a graph, and all that a worker needs to run it as the trainer would."""
+
+import contextlib
+import importlib.metadata
+import os
+import pickle
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from headrace._graph.nodes import DataNode, Node, blaming
+from headrace._operators.readers import Reader
+from headrace._plan.planner import Edge, Plan
+from headrace._runtime.workers.pickling import Pickler
+from headrace.errors import ArgumentError, ArgumentTypeError, Error
+
+# Those that compute a part of the batches.
+_LIBRARIES = ("numpy", "imagecodecs", "soundfile", "av")
+
+
+def library_versions() -> dict[str, str]:
+    versions = {}
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
+
+
+def moved_nodes(plan: Plan) -> list[Node]:
+    """A node's number is its place in this list."""
+    return [node for node in plan.operators if node in plan.moved]
+
+
+def _detached(nodes: Sequence[Node]) -> dict[Node, Node]:
+    """A DataNode also knows what was made of it, which stays with the trainer."""
+    copies: dict[Node, Node] = {}
+
+    def edge(data: DataNode) -> DataNode:
+        return DataNode(copies[data._node], data._index)
+
+    for node in nodes:
+        copies[node] = replace(
+            node,
+            inputs=list(map(edge, node.inputs)),
+            variables={name: edge(data) for name, data in node.variables.items()},
+            branch=None if node.branch is None else edge(node.branch),
+        )
+    return copies
+
+
+def _dumps_graph(nodes: Sequence[Node], rest: object) -> bytes:
+    dumps = Pickler().dumps
+    try:
+        return dumps((nodes, rest))
+    except Exception:
+        for node in nodes:
+            try:
+                dumps((node.definition, node.constants))
+            except Exception as failure:
+                with blaming(node.title, node.site):
+                    raise ArgumentTypeError(
+                        f"The operator cannot be sent to remote workers: {failure}.",
+                        "Open files and connections inside the function, not before it.",
+                    ) from failure
+        raise
+
+
+@dataclass(frozen=True)
+class Part:
+    """A node, with what its operator was given or has worked out on the trainer."""
+
+    node: Node
+    key: int
+    # Of a reader. A worker is no rank, so it takes the trainer's shard and order.
+    ordering: Mapping[str, Any] = field(default_factory=dict)
+    order: Any = None
+    identity: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    batch_size: int
+    max_image_pixels: int
+    fuse: bool
+    threads: int
+    folder: str
+    module_folders: Sequence[str]
+    libraries: Mapping[str, str]
+    # It is unpickled once the user's modules can be found.
+    graph: bytes
+
+    @classmethod
+    def of(cls, plan: Plan, fuse: bool, threads: int) -> Self:
+        copies, parts = _detached(moved_nodes(plan)), []
+        for node, copy in copies.items():
+            operator = plan.operators[node]
+            part = Part(copy, (setup := operator.setup).key)
+            if isinstance(operator, Reader):
+                part = Part(copy, setup.key, operator.ordering, operator.order, operator.identity())
+            parts.append(part)
+        outputs = [(copies[node], index) for node, index in plan.crossing]
+        return cls(
+            setup.batch_size,
+            setup.max_image_pixels,
+            fuse,
+            threads,
+            os.getcwd(),
+            [os.path.abspath(folder) for folder in sys.path],
+            library_versions(),
+            _dumps_graph(list(copies.values()), (parts, outputs)),
+        )
+
+    def unpack(self) -> tuple[list[Part], list[Edge]]:
+        """Relative paths and modules mean here what they do on the trainer, if they are shared."""
+        with contextlib.suppress(OSError):
+            os.chdir(self.folder)
+        sys.path += [folder for folder in self.module_folders if folder not in sys.path]
+        try:
+            _, (parts, outputs) = pickle.loads(self.graph)
+        except Error:
+            raise
+        except Exception as failure:
+            raise ArgumentError(
+                f"A remote worker cannot load the graph's functions: {failure!r}.",
+                "Install their modules on every node, or send them with a runtime_env.",
+            ) from None
+        return parts, outputs
