@@ -171,8 +171,8 @@ def test_each_sample_may_choose_its_own_frames():
     ("arguments", "message"),
     [
         ({"frames": [1], "stride": 2}, "cannot be given together"),
-        ({"frames": [-1]}, "`frames` must be at least 0"),
-        ({"stride": 0}, "`stride` must be at least 1"),
+        ({"frames": [-1]}, "`frames` must be from 0"),
+        ({"stride": 0}, "`stride` must be from 1"),
         ({"start_frame": 4, "end_frame": 4}, "must be after `start_frame`"),
         ({"pad_mode": "wrap"}, "must be one of"),
         ({"fill_value": [1, 2]}, "one number or three"),

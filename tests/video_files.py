@@ -27,7 +27,8 @@ _B_FRAMES = "keyint=8:min-keyint=8:bframes=3:b-adapt=0:scenecut=0"
 
 
 def x264(more=""):
-    return {"x264-params": f"{_B_FRAMES}:{more}"}
+    """With AVX-512, x264 would not give the same bytes each time."""
+    return {"x264-params": f"{_B_FRAMES}:cpu-independent=1:{more}"}
 
 
 def x265(more=""):

@@ -10,6 +10,7 @@ from headrace._batch import Array, Batch, Workspace
 from headrace._enums import DALIImageType
 from headrace._graph import values
 from headrace._graph.arguments import Option, Required
+from headrace._graph.contents import Content
 from headrace._graph.operator import operator
 from headrace._operators.readers import Contents, Reader
 from headrace._primitives.decode import EncodedImages
@@ -29,6 +30,8 @@ class SequenceReader(Reader):
     Each subfolder of `file_root` holds the frames of one video, in the byte order of their names.
     No clip reaches past a folder's last frame.
     """
+
+    output_contents = (Content.IMAGES,)
 
     file_root = Required(values.path, "The folder whose subfolders hold the frames.")
     sequence_length = Required(values.bounded(1, 2**24), "The number of frames in a clip.")

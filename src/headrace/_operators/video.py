@@ -11,12 +11,14 @@ from headrace._codecs.video.containers import BadVideo, Source, pyav
 from headrace._codecs.video.packets import Video
 from headrace._codecs.video.scan import scan
 from headrace._enums import DALIDataType
-from headrace._graph import values
+from headrace._graph import rules, values
 from headrace._graph.arguments import Hint, Option, PerSample, PerSampleRagged, require
+from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Setup, Step, operator
 from headrace._primitives.decode_video import FILLED, Clip, ClipDecoder, all_good, attempt_each
 from headrace.errors import ArgumentTypeError
 
+_FRAME, _COUNT = rules.between(0, 2**31 - 1), rules.between(1, 2**31 - 1)
 _PAD_MODES = "none constant edge repeat reflect reflect_101 symmetric reflect_1001"
 
 
@@ -114,12 +116,15 @@ class VideoDecoder(Padding):
 
     devices = ("cpu", "mixed")
     inputs = ("encoded",)
+    takes, output_contents = Content.FILES, (Content.IMAGES,)
 
-    frames = PerSampleRagged(int, None, "The frames' numbers, in any order and with repeats.")
-    start_frame = PerSample(int, None, "The first frame. The default is 0.")
-    end_frame = PerSample(int, None, "The frame to stop before.")
-    sequence_length = PerSample(int, None, "The number of frames.")
-    stride = PerSample(int, None, "The distance between frames. The default is 1.")
+    frames = PerSampleRagged(
+        int, None, "The frames' numbers, in any order and with repeats.", must_be=_FRAME
+    )
+    start_frame = PerSample(int, None, "The first frame. The default is 0.", must_be=_FRAME)
+    end_frame = PerSample(int, None, "The frame to stop before.", must_be=_COUNT)
+    sequence_length = PerSample(int, None, "The number of frames.", must_be=_COUNT)
+    stride = PerSample(int, None, "The distance between frames. The default is 1.", must_be=_COUNT)
     pad_mode: Any = PadMode("constant")
     affine = Hint()
     build_index = Hint()
@@ -128,20 +133,6 @@ class VideoDecoder(Padding):
         super().check()
         self.refuse_together(["frames"], ["start_frame", "end_frame", "sequence_length", "stride"])
         self.refuse_together(["end_frame"], ["sequence_length"])
-
-    def _check_values(self) -> None:
-        for name, least in (
-            ("frames", 0),
-            ("start_frame", 0),
-            ("sequence_length", 1),
-            ("stride", 1),
-        ):
-            if self.given(name):
-                numbers = np.ma.filled(getattr(self, name), least)
-                require((numbers >= least) & (numbers < 2**31), name, numbers, f"at least {least}")
-        if self.given("end_frame"):
-            start = self.start_frame if self.given("start_frame") else 0
-            require(self.end_frame > start, "end_frame", self.end_frame, "after `start_frame`")
 
     def _chosen(self, sample: int, count: int) -> range | Array:
         """A range takes no memory before its length has been checked."""
@@ -165,7 +156,9 @@ class VideoDecoder(Padding):
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         (files,) = inputs
         expect_files(files)
-        self._check_values()
+        if self.given("end_frame"):
+            start = self.start_frame if self.given("start_frame") else 0
+            require(self.end_frame > start, "end_frame", self.end_frame, "after `start_frame`")
 
         def open_file(sample: int) -> tuple[Video, range | Array]:
             video = open_in_memory(files, sample, self.setup.max_image_pixels)

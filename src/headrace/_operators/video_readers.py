@@ -16,6 +16,7 @@ from headrace._disk import cache_folder
 from headrace._enums import DALIDataType, DALIImageType
 from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Option, Required
+from headrace._graph.contents import Content
 from headrace._graph.operator import operator
 from headrace._operators.readers import Contents, Reader
 from headrace._operators.resize import ImageResizer, Resize
@@ -54,6 +55,7 @@ class ClipReader(VideoDecoding, Reader):
     """Cuts each file, or a range of its frames, into clips."""
 
     devices = ("cpu", "gpu")
+    output_contents = (Content.IMAGES,)
 
     filenames = Maybe(values.list_of(values.path), "The files' names.")
     labels = Maybe(
