@@ -140,6 +140,18 @@ def test_other_readers_and_custom_operators_move(tmp_path):
     assert remote._remote.hosts[0]._plan.windowed_reads
 
 
+def test_a_video_reader_moves(tmp_path):
+    video_files = pytest.importorskip("video_files")
+    path = video_files.write(tmp_path, video_files.video("mjpeg"), "a.avi")
+
+    def graph():
+        return fn.experimental.readers.video(
+            filenames=[path], sequence_length=2, random_shuffle=True, device="cpu"
+        )
+
+    assert assert_alike(*both(define(graph)), steps=2) == 0
+
+
 def test_the_user_owns_what_arrives(photos):
     pipe = define(lambda: (x := small(photos), fn.reshape(x, layout="HWC")))(remote=InProcess())
     for output in pipe.run():
@@ -339,6 +351,7 @@ def test_an_image_loader_keeps_its_workers_from_epoch_to_epoch(photos):
     other = pytorch.image_loader(photos, 2, size=16, seed=1, device="cpu", shard_id=0, num_shards=2)
     next(iter(other))
     remote.load_state_dict(other.state_dict())
+    local = pytorch.image_loader(photos, 4, size=16, seed=1, device="cpu")
     local.load_state_dict(other.state_dict())
     pairs = list(zip(remote, local, strict=True))
     assert sum(len(found[1]) for found, _ in pairs) == 6

@@ -75,7 +75,7 @@ def _run_stages(
     mark: Callable[[int], None],
     arrived: Mapping[Edge, Batch] | None,
 ) -> list[Batch]:
-    batches = dict(arrived or ())
+    batches = dict(arrived or {})
     steps: dict[Edge | None, Step] = {None: step}
     for index, stage in enumerate(plan.stages):
         if stage.is_remote and arrived is not None:

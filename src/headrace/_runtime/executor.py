@@ -104,7 +104,7 @@ class Executor:
             self._in_flight = 1 + depth * (2 if gpu else 1)
             if remote and depth and not offload:
                 self._in_flight += min(-(-_REMOTE_SAMPLES // batch_size), _MOST_REMOTE_BATCHES)
-        self._link = link = offload and Link(offload, plan, start.step, self._in_flight)
+        self._link = link = Link(offload, plan, start.step, self._in_flight) if offload else None
         if link:
             self._in_flight = link.in_flight
         policy = records.log.policy

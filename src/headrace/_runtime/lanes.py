@@ -108,7 +108,7 @@ class Lanes:
         self._under_way[step.index], start = timing, time.thread_time()
         try:
             workspace.lane.rank = step.index
-            fetch = self._link and functools.partial(self._link.fetch, timing)
+            fetch = functools.partial(self._link.fetch, timing) if self._link else None
             return compute(
                 self._plan, workspace, step, fed, self._policy, self.turns, timing.timeline, fetch
             )

@@ -53,7 +53,7 @@ class BatchTiming:
         """Rows of a stage, its start and end, its wait for the native threads, and their work."""
         marks = self.marks()
         rows = np.column_stack([marks[:-1, :2], marks[1:, 1], np.diff(marks[:, 2:], axis=0)])
-        return rows[rows[:, 0] >= 0]  # type: ignore[no-any-return]
+        return rows[rows[:, 0] >= 0]
 
 
 class Timings:

@@ -208,8 +208,8 @@ class Host:
         workspace, timing = self._workspace, BatchTiming(step.index, (), is_early=False)
         workspace.counters = reply.counters = Counter()
         try:
-            turns, fed = Turns(steps_may_repeat=False), dict(refill(workspace, step, fed))
-            batches = evaluate(self._plan, workspace, step, fed, turns, timing.timeline)
+            turns, refilled = Turns(steps_may_repeat=False), refill(workspace, step, fed)
+            batches = evaluate(self._plan, workspace, step, refilled, turns, timing.timeline)
         finally:
             timing.timeline.mark(BETWEEN_STAGES)
             for stage, start, end, _, worked in timing.spans().tolist():

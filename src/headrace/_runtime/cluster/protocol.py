@@ -105,8 +105,9 @@ class Call(Protocol):
 class Team(Protocol):
     """Workers that each have a `Host` for the same job. Any of them can serve any request."""
 
-    # What they had to say at the start.
-    notices: Sequence[Notice]
+    @property
+    def notices(self) -> Sequence[Notice]:
+        """What they had to say at the start."""
 
     def send(self, request: Request) -> Call:
         """It does not wait. Requests with one ticket should go to one worker."""
