@@ -35,7 +35,10 @@ EXTRAS = {
     "audio": ("soundfile", "audio files"),
     "video": ("av", "video files"),
     "remote": ("obstore", "s3://, gs://, az:// and https://"),
+    "ray": ("ray", "workers on other machines"),
 }
+# Starting Ray is too much for a self-test.
+_TESTED_EXTRAS = ("audio", "video", "remote")
 
 
 @dataclass(frozen=True)
@@ -203,7 +206,7 @@ class Examination:
     def _extras(self) -> Iterator[Finding]:
         for extra, (package, purpose) in EXTRAS.items():
             if found := version_of(package):
-                self.tests += [extra] * (self._native is not None)
+                self.tests += [extra] * (self._native is not None and extra in _TESTED_EXTRAS)
                 yield Finding("Extras", extra, "ok", found)
             else:
                 yield Finding("Extras", extra, "absent", f"needed for {purpose}", _install(extra))
