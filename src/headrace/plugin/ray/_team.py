@@ -21,7 +21,7 @@ from headrace._runtime.stalls import POLL_SECONDS, Alarm, is_done_soon
 from headrace.errors import Error, _warn
 from headrace.plugin.ray._cluster import session
 
-# How long the start waits for the other workers, at least, once one is ready.
+# How long the start waits for one more worker, at least, once some are ready.
 _GRACE_SECONDS = 15.0
 _REPORT_RETRIES = 3
 # A request that was lost so often runs with none behind it. Two losses more, and it is the cause.
@@ -68,15 +68,15 @@ class RayTeam:
             raise
 
     def _await_start(self) -> None:
-        start, deadline = time.monotonic(), None
+        start, deadline, missing = time.monotonic(), None, len(self._members)
         alarm = Alarm(_GRACE_SECONDS, start)
         while reports := [member.report for member in self._members if member.report]:
             now, count = time.monotonic(), len(self._members)
-            if deadline is None and len(reports) < count:
-                deadline = now + max(_GRACE_SECONDS, now - start)
+            if len(reports) < missing:
+                missing, deadline = len(reports), now + max(_GRACE_SECONDS, now - start)
             if deadline and now > deadline:
                 _warn(
-                    f"Only {count - len(reports)} of {count} remote workers have started. The "
+                    f"Only {count - missing} of {count} remote workers have started. The "
                     f"others join when they can. {self._room()}"
                 )
                 break
