@@ -7,9 +7,10 @@ import numpy as np
 
 from headrace import _native
 from headrace._batch import Batch, Origins, Workspace
-from headrace._graph.nodes import Node
+from headrace._graph.nodes import Node, blaming
 from headrace._graph.operator import Fusable, Operator, Pointwise, Step
 from headrace._operators.unread_arrays import ReadingView, UnreadArrays
+from headrace._operators.video_input import VideoInput
 from headrace._plan.planner import Edge, Plan, Stage, edge_of
 from headrace._primitives.expression import Expression
 from headrace._primitives.view import View
@@ -94,6 +95,9 @@ def _run_stages(
             results = (
                 fed.get(node) or _StageRun(plan, stage, own, steps[stage.branch], batches).run()
             )
+            if node.definition is VideoInput:  # its feed only says which clips to decode
+                with blaming(node.title, node.site):
+                    results = plan.operators[node].run(own, step, *results)
         batches.update(zip(stage.writes, results, strict=True))
         del results
         for edge in stage.releases:

@@ -9,12 +9,14 @@ from typing import TypeVar
 from headrace._batch import Batch, Workspace
 from headrace._graph.nodes import Node
 from headrace._operators.external_source import ExternalSource
+from headrace._operators.video_input import VideoInput
 from headrace._plan.planner import Plan
 from headrace._runtime.callbacks import Place, SourceError
 from headrace._runtime.cluster.link import Link, RemoteFeed
 from headrace._runtime.feeds import PullFeed, PushFeed
 from headrace._runtime.stalls import SourceWatch
 from headrace._runtime.timing import SourceCall
+from headrace._runtime.video_feed import VideoFeed
 from headrace._runtime.workers.feed import ParallelFeed
 from headrace._runtime.workers.pool import Crew
 from headrace.errors import ArgumentError, Error
@@ -68,7 +70,9 @@ class Sources:
         for stage in plan.stages:
             if isinstance(source := plan.operators[node := stage.nodes[0]], ExternalSource):
                 arguments = node, source, new_workspace(), stage.memory
-                if source.source is None:
+                if isinstance(source, VideoInput):
+                    self.pushed.append(VideoFeed(node, source, arguments[2]))
+                elif source.source is None:
                     self.pushed.append(PushFeed(*arguments))
                 elif link and stage.is_remote:
                     self.pulled.append(RemoteFeed(*arguments, next(places, Place()), link))
