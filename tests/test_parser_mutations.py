@@ -23,6 +23,7 @@ from helpers import assert_same, build, samples
 from mutations import MUTANTS, mutate_fields, mutate_json
 
 from headrace import Error, Pipeline, fn, tfrecord, types
+from headrace._runtime.checkpoint import _FORMAT
 from headrace._storage import index_cache, indexing
 from headrace._storage.recognition import walk_any
 
@@ -311,3 +312,10 @@ def test_a_stored_pipeline_is_refused_or_unchanged(photos, what):
     mutants += (json.dumps(mutate_json(json.loads(seed), rng)) for _ in range(ONE_BY_ONE))
     for _, found in survivors(mutants, attempt):
         assert_same(found, expected)
+
+
+def test_a_checkpoint_with_a_new_checksum(photos):
+    rng, content = random.Random(8), json.loads(stored_pipeline(photos).checkpoint())["content"]
+    mutants = (_FORMAT.seal(mutate_json(content, rng)) for _ in range(ONE_BY_ONE))
+    results = survivors(mutants, lambda m: next_images(stored_pipeline(photos, checkpoint=m)))
+    assert all(len(images) == 2 for _, images in results)

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Annotated, Any, NotRequired, Self, TypedDict
+
+import msgspec
 
 from headrace._graph.nodes import Node, blaming
 from headrace._graph.operator import Operator, Seeded
 from headrace._operators.external_source import ExternalSource, Kind
 from headrace._operators.readers import Reader
 from headrace._operators.takeover import Takeover
+from headrace._runtime.bad_samples import BadSample
 from headrace._runtime.callbacks import Place
 from headrace._runtime.sources import SourcesState
 from headrace._runtime.stored import Format
@@ -28,6 +31,58 @@ class Progress:
     step: int = 0
     position: int = 0
     sources: SourcesState = field(default_factory=SourcesState)
+
+
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+
+
+class _DataSet(TypedDict):
+    samples: int
+    listing: str
+    weights: str | None
+    file_sizes: list[int | None]
+    contents: NotRequired[list[str | None]]
+
+
+class _SavedReader(TypedDict):
+    arguments: dict[str, int | bool | None]
+    data_set: _DataSet
+
+
+class _Log(TypedDict):
+    read: _Count
+    bad: _Count
+    samples: list[BadSample]
+
+
+class _SavedProgress(TypedDict):
+    step: _Count
+    position: _Count
+    sources: SourcesState
+
+
+class _Content(TypedDict):
+    seed: int
+    batch_size: int
+    progress: _SavedProgress
+    keys: list[tuple[str, int]]
+    readers: list[_SavedReader]
+    source_kinds: list[str]
+    bad_samples: _Log
+    iterator: dict[str, Any] | None
+
+
+def _check_fields(content: dict[str, Any]) -> None:
+    """A program that edits a checkpoint can give it a new checksum."""
+    try:
+        fields = msgspec.convert(content, _Content)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+    sources = fields["progress"]["sources"]
+    if sources.ended not in (None, *range(len(sources.places))):
+        raise ValueError("the source that has ended does not exist")
+    if not all(0 <= key < 2**64 for _, key in fields["keys"]):
+        raise ValueError("a key does not have 64 bits")
 
 
 def _seeded(operators: _Operators) -> list[Operator]:
@@ -105,6 +160,7 @@ class Checkpoint:
     @classmethod
     def from_bytes(cls, data: Any) -> Self:
         with _FORMAT.opened(data) as content:
+            _check_fields(content)
             progress, sources = content["progress"], content["progress"]["sources"]
             places = tuple(Place(**place) for place in sources["places"])
             state = SourcesState(places, sources["ended"])
@@ -119,6 +175,7 @@ class Checkpoint:
             [operator.name for operator in _seeded(operators)],
         )
         require_same("the external sources ", self.source_kinds, _source_kinds(operators))
+        require_same("a count of readers of ", len(self.readers), len(_readers(operators)))
 
     def check_graph(self, operators: _Operators, batch_size: int) -> None:
         """All that can be refused before the readers have looked for their samples."""
@@ -128,7 +185,7 @@ class Checkpoint:
             with blaming(node.title, node.site):
                 for name, value in saved["arguments"].items():
                     advice = _RESHARDING_ADVICE if name in ("num_shards", "shard_id") else _ADVICE
-                    require_same(f"{name}=", value, reader.ordering[name], advice)
+                    require_same(f"{name}=", value, reader.ordering.get(name), advice)
 
     def restore_readers(self, operators: _Operators) -> None:
         for (node, reader), saved in zip(_readers(operators).items(), self.readers, strict=True):
