@@ -1,5 +1,7 @@
 import importlib
 import socket
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -223,7 +225,7 @@ def test_shards_land_on_real_gpus(photos, device, rows):
 
 @pytest.mark.real_gpu
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
-def test_memory_is_not_reused_under_a_lagging_consumer(photos, device):
+def test_memory_is_not_reused_under_a_lagging_consumer(photos, device, capfd):
     # Products in a row, since XLA may run a loop from the host and so not get behind at all.
     @jax.jit
     def dawdle(weights):
@@ -240,9 +242,23 @@ def test_memory_is_not_reused_under_a_lagging_consumer(photos, device):
         lagged += bool(copies) and not copies[-1].is_ready()
         weights = dawdle(weights)
         copies.append(copy_after(step.pop("x"), weights))
-    assert lagged > len(copies) / 2
     reference = train(photos, "cpu", 128)
     assert_same([np.array(c) for c in copies], [reference.run()[0].as_array() for _ in copies])
+    assert "Failed to trace" not in capfd.readouterr().err  # XLA's CUDA graphs were left alone
+    assert lagged > len(copies) / 2
+
+
+def test_lent_memory_comes_back_only_after_the_devices_work(monkeypatch):
+    lender = importlib.import_module("headrace.plugin.jax._loans").Lender(cpus(1)[0])
+    is_done, fence = threading.Event(), lender._fence
+    monkeypatch.setattr(lender, "_fence", lambda: is_done.wait() and fence())
+    is_freed = threading.Event()
+    loan = lender.lend(memory := np.zeros(1))
+    weakref.finalize(memory, is_freed.set)
+    del memory, loan
+    assert not is_freed.wait(0.05)
+    is_done.set()
+    assert is_freed.wait(10)
 
 
 @pytest.mark.parametrize(("dtype", "way_out"), [("i8", "INT32"), ("u8", "UINT32"), ("f8", "FLOAT")])

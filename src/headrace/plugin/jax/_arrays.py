@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,7 +11,8 @@ import numpy as np
 from headrace._batch import Batch
 from headrace._enums import NUMPY_TYPES
 from headrace.errors import ArgumentTypeError, DeviceError
-from headrace.tensors import TensorListGPU, _lend
+from headrace.plugin.jax._loans import lender_on
+from headrace.tensors import TensorListGPU
 
 
 def gpu_of(device: Any) -> int | None:
@@ -51,9 +53,9 @@ def to_devices(batch: Batch, shape: Sequence[int], devices: Sequence[Any]) -> li
     if 0 in shape:
         data: Any = np.empty(shape, NUMPY_TYPES[batch.dtype])
     elif batch.gpu:
-        data = jax.dlpack.from_dlpack(TensorListGPU._wrap(batch)._as_one(shape, ""))
+        loan = replace(batch, owner=lender_on(device_of(batch.gpu.id)).lend(batch.owner))
+        data = jax.dlpack.from_dlpack(TensorListGPU._wrap(loan)._as_one(shape, ""))
         return [data if data.device == d else jax.device_put(data, d) for d in devices]
     else:
-        _lend(batch)
         data = np.asarray(batch.export(shape))
     return [jax.device_put(data, device) for device in devices]
