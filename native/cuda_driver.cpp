@@ -1,6 +1,7 @@
 #include "cuda_driver.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 namespace headrace::cuda {
 namespace {
@@ -17,6 +18,26 @@ bool resolve(void* library, const char* symbol, Function& function) {
   function = reinterpret_cast<Function>(dlsym(library, symbol));
   return function != nullptr;
 }
+
+// In a forked child, the driver may wait for ever on a lock that one of the parent's threads held.
+Driver* loaded = nullptr;
+
+template <class... Arguments>
+void disable(Result (*&function)(Arguments...)) {
+  function = [](Arguments...) { return kNotInitialized; };
+}
+
+void disable_driver() {
+  if (!loaded || !loaded->problem.empty()) return;
+  const auto error_string = loaded->error_string;
+#define HR_DISABLE(member, symbol, parameters) disable(loaded->member);
+  HR_CUDA_FUNCTIONS(HR_DISABLE)
+#undef HR_DISABLE
+  disable(loaded->context_record_event);
+  loaded->error_string = error_string;
+}
+
+[[maybe_unused]] const int disabling_in_children = pthread_atfork(nullptr, nullptr, disable_driver);
 
 Driver load() {
   Driver api;
@@ -47,7 +68,7 @@ Driver load() {
 
 const Driver& driver() {
   // Never destroyed: buffers may be released while the process exits.
-  static const Driver& api = *new Driver(load());
+  static const Driver& api = *(loaded = new Driver(load()));
   return api;
 }
 

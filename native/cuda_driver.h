@@ -13,7 +13,7 @@ using Result = int;
 using Handle = void*;
 using Address = unsigned long long;
 
-constexpr Result kSuccess = 0, kOutOfMemory = 2;
+constexpr Result kSuccess = 0, kOutOfMemory = 2, kNotInitialized = 3;
 
 // X(member, exported symbol, parameters)
 #define HR_CUDA_FUNCTIONS(X)                                                                       \

@@ -2,6 +2,7 @@
 // tested, also under sanitizers, on machines without one. It cannot show races between blocks or
 // streams.
 #include <malloc.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -103,6 +104,8 @@ int cuDeviceGetName(char* name, int size, int) {
 }
 
 int cuCtxPushCurrent_v2(int* context) {
+  static const pid_t process = getpid();
+  if (getpid() != process) std::abort();  // the real driver may hang in a forked child
   context_stack.push_back(context);
   return kSuccess;
 }
