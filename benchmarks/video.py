@@ -12,6 +12,11 @@ ENCODINGS = {
     "gpu": ("libx264", {"preset": "veryfast", "crf": "23"}),
     "cpu": ("libvpx-vp9", {"deadline": "realtime", "cpu-used": "8", "b": "500k"}),
 }
+# DALI's ways to get clips. The recipe uses the first.
+OPERATORS = {
+    "gpu": ["readers.video", "experimental.readers.video", "decoders.video"],
+    "cpu": ["experimental.readers.video", "decoders.video"],
+}
 
 
 def _write_video(path, photo, encoder, options):
@@ -24,7 +29,7 @@ def _write_video(path, photo, encoder, options):
         )
     with av.open(str(path), "w") as output:
         stream = output.add_stream(encoder, 30, {"g": "50", **options})
-        stream.height, stream.width = HEIGHT, WIDTH
+        stream.codec_context.height, stream.codec_context.width = HEIGHT, WIDTH
         for i in range(FRAMES):
             top, left = int(48 + 47 * np.sin(i / 23)), int(64 + 63 * np.sin(i / 17))
             pixels = scene[top : top + HEIGHT, left : left + WIDTH].copy()
@@ -52,20 +57,24 @@ def make_video_data(folder, files, distinct=2, count=128):
     return data
 
 
+def _read_clips(library, files, device, operator):
+    fn, clip = library.fn, {"sequence_length": 16, "stride": 2}
+    order = {"random_shuffle": True, "initial_fill": 16, "name": "Reader"}  # DALI would hold 1,024
+    labels = list(range(len(files)))
+    if operator != "decoders.video":
+        readers = fn.readers if operator == "readers.video" else fn.experimental.readers
+        return readers.video(device=device, filenames=files, labels=labels, **clip, **order)
+    encoded, labels = fn.readers.file(files=files, labels=labels, **order)
+    starts = fn.random.uniform(values=list(range(0, FRAMES - 31, 32)), dtype=library.types.INT32)
+    device = "mixed" if device == "gpu" else "cpu"
+    return fn.decoders.video(encoded, device=device, start_frame=starts, **clip), labels
+
+
 def classification(library, data, device, decoder):
     """Gives normalised CFHW clips of 16 frames at stride 2, and labels."""
     fn, types = library.fn, library.types
-    read = fn.readers.video if device == "gpu" else fn.experimental.readers.video
-    clips, labels = read(
-        device=device,
-        filenames=data[device],
-        labels=list(range(len(data[device]))),
-        sequence_length=16,
-        stride=2,
-        random_shuffle=True,
-        initial_fill=16,  # DALI would hold 1,024 clips
-        name="Reader",
-    )
+    operator = decoder.get("operator", OPERATORS[device][0])
+    clips, labels = _read_clips(library, data[device], device, operator)
     clips = fn.crop_mirror_normalize(
         clips,
         crop=(224, 224),

@@ -1,9 +1,11 @@
 """Stands in for PyNvVideoCodec on the emulator, whose device memory is the host's.
 
 Like NVDEC it sees no container's headers, gives NV12 or P016, and reuses its buffers in each call.
+It hands out the packets' timestamps in ascending order, even if it skips a picture.
 """
 
 import ctypes
+import heapq
 from types import SimpleNamespace
 
 import av
@@ -11,7 +13,6 @@ import numpy as np
 from video_files import planes
 
 cudaVideoCodec = SimpleNamespace(H264="h264", HEVC="hevc", VP8="vp8", VP9="vp9", AV1="libdav1d")
-created = []
 
 
 class PyNvVCException(Exception):
@@ -35,28 +36,38 @@ class CreateDecoder:
     def __init__(self, gpuid, codec, **settings):
         self._context = av.CodecContext.create(codec, "r")
         self._context.thread_count = 1
+        if codec == "h264":  # NVDEC shows an open GOP's leading pictures, as best it can
+            self._context.flags2 |= av.codec.context.Flags2.show_all
         self._buffers = {}
-        created.append(codec)
+        self._times, self._size = [], None
+
+    def setReconfigParams(self, width, height):
+        self._size, self._buffers = (height, width), {}
 
     def _picture(self, number, frame):
         y, u, v = planes(frame)
+        self._size = self._size or y.shape
+        assert y.shape == self._size, "NVDEC would scale the picture"
+        time = heapq.heappop(self._times)
         values = np.concatenate([y.ravel(), np.stack([u, v], axis=-1).ravel()])
         values <<= 8 * y.itemsize - frame.format.components[0].bits
         buffer = self._buffers.setdefault(number, values)
         buffer[:] = values
         addresses = buffer.ctypes.data, buffer[y.size :].ctypes.data
-        return SimpleNamespace(getPTS=lambda: frame.pts, GetPtrToPlane=addresses.__getitem__)
+        return SimpleNamespace(getPTS=lambda: time, GetPtrToPlane=addresses.__getitem__)
 
     def Decode(self, data):
         packet = None
         if data.bsl:
             packet = av.Packet(data.bsl)
             packet.update(ctypes.string_at(data.bsl_data, data.bsl))
-            packet.pts = data.pts
+            heapq.heappush(self._times, data.pts)
         try:
             frames = self._context.decode(packet)
         except av.FFmpegError as error:
             raise PyNvVCException(error) from None
+        pictures = [self._picture(*each) for each in enumerate(frames)]
         if packet is None:
             self._context.flush_buffers()
-        return [self._picture(*each) for each in enumerate(frames)]
+            self._times.clear()
+        return pictures

@@ -1,3 +1,4 @@
+import contextlib
 import io
 import os
 
@@ -119,6 +120,20 @@ def test_damage_costs_only_the_clips_that_need_it(tmp_path, device, make, reason
 def test_the_cpu_refuses_what_it_would_have_to_conceal(make):
     with pytest.raises(SampleError, match=r"cannot be decoded|damaged"):
         decoded([make()])
+
+
+@pytest.mark.real_gpu
+def test_nvdec_works_after_spoilt_data():
+    with contextlib.suppress(SampleError):  # or it conceals the damage
+        decoded([overwritten(video("b_frames"), 8, 40, b"\xff")], "gpu")
+    clips, stats = decoded([video("b_frames")], "gpu")
+    assert_same(clips, decoded([video("b_frames")])[0])
+    assert stats["decoded"] == {"gpu": 1, "cpu": 0}
+
+
+def test_tags_need_not_be_utf8():
+    data = video("b_frames").replace(b"VideoHandler", b"Vid\xe9oHandl\xffr")
+    assert_same(decoded([data], frames=[0])[0], decoded([video("b_frames")], frames=[0])[0])
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from video_files import (
 
 from headrace import fn, types
 from headrace._codecs.video import nvdec as engines
+from headrace._codecs.video import sessions
 from headrace.errors import ArgumentError, ArgumentTypeError
 
 pytestmark = pytest.mark.usefixtures("nvdec")
@@ -221,9 +222,30 @@ class TestFallingBack:
         assert_same(clips, decoded([video("b_frames")], stride=9)[0])
         assert stats["cpu_fallbacks"] == {"h264 video, on which NVDEC failed": 1}
 
-    def test_sessions_are_kept(self, device, tmp_path, monkeypatch):
-        created, session = [], engines.Session
-        monkeypatch.setattr(engines, "Session", lambda *a: created.append(1) or session(*a))
-        files = [write(tmp_path, encode_video(options=x264(), seed=i), f"{i}") for i in range(2)]
-        assert seek_everywhere(files, device, step=4)[-1]["decoded"]["gpu"] == 12
-        assert len(created) <= 2  # the threads
+    @pytest.fixture
+    def created(self, monkeypatch):
+        """The sessions of a new pool that keeps one."""
+        created, make = [], sessions.Session
+        monkeypatch.setattr(sessions, "_pools", {})
+        monkeypatch.setattr(sessions, "_MOST_IDLE", 1)
+        monkeypatch.setattr(sessions, "Session", lambda *a: created.append(1) or make(*a))
+        return created
+
+    def test_one_session_is_resized_for_other_videos(self, device, created):
+        sizes = (48, 64), (250, 340), (256, 454), (256, 454), (54, 70), (454, 256)
+        for number, size in enumerate(sizes):
+            data = encode_video(options=x264(f"ref={1 + number}"), size=size, frames=10)
+            clips, stats = decoded([data], device, frames=[1, 9])
+            assert_same(clips, decoded([data], frames=[1, 9])[0])
+            assert stats["cpu_fallbacks"] == {}
+        assert len(created) == 1
+
+    def test_only_a_stale_session_gives_way(self, device, created, monkeypatch):
+        def fallbacks(kind):
+            return decoded([video(kind)], device, frames=[0])[1]["cpu_fallbacks"]
+
+        monkeypatch.setattr(sessions, "_STALE_SECONDS", 1000)
+        assert fallbacks("b_frames") == {}
+        assert fallbacks("vp9") == {"vp9 video, of one of too many sizes": 1}
+        monkeypatch.setattr(sessions, "_STALE_SECONDS", 0)
+        assert (fallbacks("vp9"), len(created)) == ({}, 2)

@@ -56,9 +56,8 @@ def encode_video(
     file = io.BytesIO()
     with av.open(file, "w", container, container_options=muxing or {}) as output:
         stream = output.add_stream(codec, 25, {**_FAST.get(codec, {}), "g": "8", **(options or {})})
-        stream.height, stream.width, stream.pix_fmt = height, width, pixel_format
-        stream.codec_context.thread_count = 1
-        for name, value in (tags or {}).items():
+        settings = {"height": height, "width": width, "pix_fmt": pixel_format, "thread_count": 1}
+        for name, value in (settings | (tags or {})).items():
             setattr(stream.codec_context, name, value)
         if rotation:
             stream.set_display_rotation(*rotation)
@@ -97,6 +96,12 @@ KINDS = {
     "hevc": lambda: encode_video("mp4", "libx265", x265("open-gop=1"), **_LARGE),
     "hevc_10_bits": lambda: encode_video(
         "matroska", "libx265", x265("open-gop=0"), pixel_format="yuv420p10le", **_LARGE
+    ),
+    "hevc_late_key_frame": lambda: encode_video(
+        "mpegts", "libx265", x265("open-gop=1"), keep=lambda number, _: number > 2, **_LARGE
+    ),
+    "hevc_leading_pictures": lambda: encode_video(
+        "mpegts", "libx265", x265("open-gop=0:radl=2"), keep=lambda number, _: number > 2, **_LARGE
     ),
     "vp8": lambda: encode_video("webm", "libvpx", **_LARGE),
     "vp9": lambda: encode_video("webm", "libvpx-vp9", **_LARGE),
@@ -187,10 +192,10 @@ def decoded(files, device="cpu", **arguments):
 @pytest.fixture
 def nvdec(monkeypatch, request):
     """On the emulator, puts a stand-in in the place of PyNvVideoCodec, and gives it."""
+    monkeypatch.setattr("headrace._codecs.video.sessions._MOST_IDLE", 100)  # for all the kinds
     if not request.node.get_closest_marker("gpu") or _native.Gpu(0).name != "Emulator":
         return None
     import emulated_nvdec
 
     monkeypatch.setattr("headrace._codecs.video.nvdec._library", lambda: emulated_nvdec)
-    emulated_nvdec.created.clear()
     return emulated_nvdec

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from headrace._batch import Array, Batch, Origins, Workspace
-from headrace._codecs.video import nvdec, software
+from headrace._codecs.video import nvdec, sessions, software
 from headrace._codecs.video.colors import Converter, Look
 from headrace._codecs.video.containers import BadVideo
 from headrace._codecs.video.packets import Video
@@ -76,7 +76,6 @@ def _refuse(failures: list[tuple[int, str]], origins: Origins | None, advice: st
 class ClipDecoder:
     def __init__(self, look: Look, fill: Sequence[int], max_values: int) -> None:
         self._look, self._fill, self._max_values = look, fill, max_values
-        self._sessions = nvdec.Sessions()
 
     def shapes(
         self, videos: Sequence[Video], lengths: Sequence[int], origins: Origins | None
@@ -150,12 +149,12 @@ class ClipDecoder:
             format = _converter(stream, self._look, True).format
             runs = [(run, video.fetch(run)) for run in video.index.runs(sorted(targets))]
             try:
-                with self._sessions.borrow(workspace.gpu, stream) as session:
+                with sessions.borrow(workspace.gpu, stream) as session:
                     for run, packets in runs:
                         session.decode(stream, run, packets, format, targets)
                 return None
-            except nvdec.NvdecFailure:
-                reason = f"{stream.codec} video, on which NVDEC failed"
+            except nvdec.NvdecFailure as failure:
+                reason = f"{stream.codec} video, {failure}"
         frames = np.empty((len(targets), stream.height * stream.width * 3), np.uint8)
         staged = {frame: [row.ctypes.data] for frame, row in zip(targets, frames, strict=True)}
         self._on_cpu(video, staged)

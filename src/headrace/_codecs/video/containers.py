@@ -76,8 +76,9 @@ def opened(source: Source, max_pixels: int) -> Iterator[Any]:
             "r",
             options=decoder_options(max_pixels),
             container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "none"},
-            metadata_errors="replace",
             buffer_size=1 << 17,
+            # Only before version 19 would PyAV refuse a file whose tags are not UTF-8.
+            **({"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}),
         )
     except av.FFmpegError:
         if source.read(4, 4) == b"ftyp":

@@ -49,7 +49,7 @@ class Stream(msgspec.Struct, frozen=True):
     # To turn a frame upright: whether to flip its rows, to flip its columns, and then to transpose.
     turn: tuple[bool, bool, bool]
     time_base: float
-    # Streams that agree in this can share an NVDEC session.
+    # The codec's own description of the frames' size and format.
     header: bytes
     # What keeps it from NVDEC, apart from its codec and format.
     oddity: str
@@ -64,6 +64,11 @@ class Run(NamedTuple):
     ranks: list[int]
     # The frames that it is for, by rank.
     wanted: dict[int, int]
+
+    @property
+    def first_rank(self) -> int:
+        """Pictures that are shown earlier refer to some from before the key frame."""
+        return min(self.ranks[0], *self.wanted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +123,14 @@ class Index:
         part = self.packets[key : max(wanted) + 1 + is_loose]
         run = Run([], [], {})
         columns = zip(part["rank"].tolist(), part["flags"].tolist(), strict=True)
+        key_rank, first_wanted = part["rank"][0], self.packets["rank"][[*wanted]].min()
+        # HEVC's leading pictures are not needed by those after the key frame. NVDEC would skip
+        # them, and then give the others the wrong tags.
+        skips_leading = self.stream.codec == "hevc" and first_wanted >= key_rank
         for packet, (rank, flags) in enumerate(columns, key):
+            skips_leading = skips_leading and rank <= key_rank
+            if skips_leading and packet > key:
+                continue
             if flags & Flag.DAMAGED or (flags & Flag.AFTER_LOSS and packet > key):
                 place = self.packets["frame"][: packet + 1].max(initial=0)
                 problem = "it is damaged" if flags & Flag.DAMAGED else "frames are missing"

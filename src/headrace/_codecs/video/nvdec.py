@@ -18,13 +18,16 @@ from headrace._codecs.video.syntax import syntax_of
 # These standards fix every bit of a picture. For the older ones, NVDEC's differ from FFmpeg's.
 _CODECS = {"h264": "H264", "hevc": "HEVC", "vp8": "VP8", "vp9": "VP9", "av1": "AV1"}
 _FORMATS = ("yuv420p", "yuvj420p", "yuv420p10le", "yuv420p12le")
-_MOST_IDLE_SESSIONS = 32
+_MACROBLOCK = 16
+# An H.264 session has room for sizes up to the next multiple of this.
+_ROOM = 512
+FAILED = "on which NVDEC failed"
 
 _loading = threading.Lock()
 
 
 class NvdecFailure(Exception):
-    """The CPU decides whether the file is at fault."""
+    """The message is the reason for `Pipeline.stats`. The CPU decides if the file is at fault."""
 
 
 @functools.cache
@@ -41,7 +44,7 @@ def _library() -> Any:
     return PyNvVideoCodec
 
 
-def _library_errors() -> tuple[type[Exception], ...]:
+def library_errors() -> tuple[type[Exception], ...]:
     library = _library()
     return RuntimeError, library.PyNvVCException, library.PyNvVCExceptionUnsupported
 
@@ -49,7 +52,7 @@ def _library_errors() -> tuple[type[Exception], ...]:
 @functools.cache
 def _capabilities(gpu_id: int, codec: str, depth: int) -> Mapping[str, int]:
     library = _library()
-    with contextlib.suppress(*_library_errors()):
+    with contextlib.suppress(*library_errors()):
         kind = getattr(library.cudaVideoCodec, _CODECS[codec])
         return dict(library.GetDecoderCaps(gpuid=gpu_id, codec=kind, bitdepth=depth))
     return {}
@@ -83,7 +86,10 @@ class Session:
     """
 
     def __init__(self, gpu: _native.Gpu, stream: Stream) -> None:
-        library = _library()
+        library, self._stream = _library(), stream
+        self._room = [0, 0]
+        if stream.codec == "h264":
+            self._room = [-(-side // _ROOM) * _ROOM for side in (stream.height, stream.width)]
         self._lane = Workspace.standalone(gpu).lane
         self._decoder = library.CreateDecoder(
             gpuid=gpu.id,
@@ -91,8 +97,34 @@ class Session:
             cudacontext=0,  # the primary one
             cudastream=self._lane.stream,
             usedevicememory=True,
+            maxwidth=self._room[1],
+            maxheight=self._room[0],
             bWaitForSessionWarmUp=False,
         )
+
+    def fits(self, stream: Stream) -> bool:
+        def kind(each: Stream) -> object:
+            header = None if each.codec == "h264" else each.header
+            return each.codec, depth_of(each), each.height, each.width, header
+
+        return kind(stream) == kind(self._stream)
+
+    def can_resize_for(self, stream: Stream) -> bool:
+        """PyNvVideoCodec takes on a new size only if the number of macroblocks changes too."""
+
+        def blocks(each: Stream) -> object:
+            return -(-each.height // _MACROBLOCK), -(-each.width // _MACROBLOCK)
+
+        return (
+            (stream.codec, depth_of(stream)) == (self._stream.codec, depth_of(self._stream))
+            and stream.height <= self._room[0]
+            and stream.width <= self._room[1]
+            and blocks(stream) != blocks(self._stream)
+        )
+
+    def resize_for(self, stream: Stream) -> None:
+        self._decoder.setReconfigParams(stream.width, stream.height)
+        self._stream = stream
 
     def _pictures(self, stream: Stream, run: Run, packets: Sequence[Any]) -> Iterator[Any]:
         library, syntax = _library(), syntax_of(stream.codec, stream.extradata)
@@ -113,7 +145,7 @@ class Session:
     ) -> None:
         """Writes each wanted frame to its addresses on the GPU."""
         sample = 1 + (depth_of(stream) > 8)
-        pitch, first = stream.width * sample, run.ranks[0]
+        pitch, first = stream.width * sample, run.first_rank
         luma_size, ranks = pitch * stream.height, []
         try:
             for picture in self._pictures(stream, run, packets):
@@ -121,43 +153,13 @@ class Session:
                 if rank in run.wanted:
                     y, u = picture.GetPtrToPlane(0), picture.GetPtrToPlane(1)
                     if u - y != luma_size:
-                        raise NvdecFailure
+                        raise NvdecFailure(FAILED)
                     for target in targets[run.wanted[rank]]:
                         format.queue(self._lane, (y, u, u + sample, pitch, pitch), target)
         finally:
             self._lane.wait()
         if [r for r in ranks if r >= first] != sorted(r for r in run.ranks if r >= first):
-            raise NvdecFailure
+            raise NvdecFailure(FAILED)
 
     def __del__(self) -> None:
         vars(self).pop("_decoder", None)  # before its stream
-
-
-class Sessions:
-    """Creating a session takes longer than decoding a clip, so they are kept."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._idle: list[tuple[object, Session]] = []
-
-    def _take(self, kind: object) -> Session | None:
-        with self._lock:
-            for place in reversed(range(len(self._idle))):
-                if self._idle[place][0] == kind:
-                    return self._idle.pop(place)[1]
-        return None
-
-    @contextlib.contextmanager
-    def borrow(self, gpu: _native.Gpu, stream: Stream) -> Iterator[Session]:
-        """A session that fails is not used again."""
-        kind = stream.codec, stream.height, stream.width, stream.pixel_format, stream.header
-        try:
-            yield (session := self._take(kind) or Session(gpu, stream))
-        except _native.CudaError:
-            raise
-        except _library_errors() as error:
-            raise NvdecFailure(error) from None
-        with self._lock:
-            self._idle.append((kind, session))
-            oldest = self._idle.pop(0) if len(self._idle) > _MOST_IDLE_SESSIONS else None
-        del oldest  # outside the lock, since that is slow

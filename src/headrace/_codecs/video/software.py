@@ -33,8 +33,7 @@ def tagged(data: Any, tag: int) -> Any:
 
 
 def _pictures(context: Any, run: Run, packets: Sequence[Any]) -> Iterator[Any]:
-    """Leaves out those before the key frame, which refer to pictures that were not decoded."""
-    first = run.ranks[0]
+    first = run.first_rank
     for data, rank in (*zip(packets, run.ranks, strict=True), (None, first)):
         try:
             pictures = context.decode(None if data is None else tagged(data, rank))

@@ -175,8 +175,10 @@ class _H264(_Units):
         self._sequence = _Sequence(frame_number_bits, bool(allows_gaps))
         if not bits.take(1):
             self.oddity = "interlaced"
-        elif bits.take(2) & 1 and any([bits.golomb() for _ in range(4)][::2]):
-            self.oddity = "cropped at the left or top"
+        elif bits.take(2) & 1:
+            left, right, top, bottom = (2 * bits.golomb() for _ in range(4))
+            if left or top or max(right, bottom) >= 16:  # more than a macroblock's padding
+                self.oddity = "cropped"
 
     def inspect(self, packet: memoryview, is_key: bool) -> int:
         first_slice, has_parameters = None, False
