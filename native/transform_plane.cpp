@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "normalize_rgb.h"
 #include "resample_rows.h"
 #include "simd.h"
 #include "transform.h"
@@ -50,9 +51,12 @@ void copy_values(void* target, i64 target_stride, const void* source, i64 source
 class RowWriter {
  public:
   RowWriter(const Plane& plane, const Recipe& recipe)
-      : plane_(plane), recipe_(recipe), width_(plane.x.valid_end - plane.x.valid_begin) {
+      : plane_(plane),
+        recipe_(recipe),
+        width_(plane.x.valid_end - plane.x.valid_begin),
+        is_rgb_(can_normalize_rgb(plane, recipe)) {
     const i64 pixels = width_ * (plane.y.valid_end - plane.y.valid_begin);
-    if (recipe.types[0] != kU8 || recipe.steps == 0 || pixels < 1024) return;
+    if (is_rgb_ || recipe.types[0] != kU8 || recipe.steps == 0 || pixels < 1024) return;
     u8 levels[256];
     std::iota(levels, levels + 256, 0);
     tables_.resize(256 * size_t(plane.channels));
@@ -65,6 +69,11 @@ class RowWriter {
   void write(i32 y, const char* row, i64 pixel_stride, i64 channel_stride) {
     const i64* stride = plane_.target_stride;
     const i32 type = recipe_.target_type(), channels = plane_.channels;
+    if (is_rgb_) {
+      char* first = target(y, plane_.x.valid_begin, 0);
+      return type == kF16 ? normalize_rgb(reinterpret_cast<Half*>(first), row, plane_, recipe_)
+                          : normalize_rgb(reinterpret_cast<float*>(first), row, plane_, recipe_);
+    }
     if (recipe_.steps == 0 && pixel_stride == channels && stride[1] == channels &&
         channel_stride == 1 && stride[2] == 1) {
       return copy_values(target(y, plane_.x.valid_begin, 0), 1, row, 1, type, width_ * channels);
@@ -148,6 +157,7 @@ class RowWriter {
   const Plane& plane_;
   const Recipe& recipe_;
   const i64 width_;
+  const bool is_rgb_;
   std::vector<u64> tables_;  // for 8-bit rows: each channel's result for each level
   alignas(64) char stages_[2][8 * kChunk];
   alignas(64) float reals_[kChunk];
