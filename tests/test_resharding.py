@@ -145,6 +145,7 @@ def test_an_image_loader_needs_only_one_state(root, train):
             for r in range(ranks)
         ]
         for loader in made if state else ():
+            next(iter(loader))  # one that has run must forget its order
             loader.load_state_dict(json.loads(json.dumps(state)))
         return made
 

@@ -186,6 +186,7 @@ class Reader(Seeded):
         """Makes it start with what other ranks left of an epoch. No batch may be under way."""
         usual, self.takeover = self._usual_order, takeover
         self.order = TakeoverOrder(usual, takeover, self.setup.batch_size) if takeover else usual
+        self._templates.clear()  # they hold the former order
 
     def _for_samples(self, weights: Array) -> Array:
         size, archives = self._contents.size, self._contents.archive_sizes
