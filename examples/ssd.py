@@ -6,12 +6,6 @@ import numpy as np
 
 from headrace import fn, pipeline_def, types
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("images", help="the folder of the images")
-parser.add_argument("annotations", help="a file such as instances_train2017.json")
-parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
-options = parser.parse_args()
-
 
 def square_anchors(cells):
     """Left, top, right and bottom of a square around each cell of a grid."""
@@ -20,10 +14,10 @@ def square_anchors(cells):
 
 
 @pipeline_def(batch_size=8, num_threads=4, seed=1)
-def training_input(anchors):
+def training_input(folder, annotations, device="cpu"):
     jpegs, boxes, labels = fn.readers.coco(
-        file_root=options.images,
-        annotations_file=options.annotations,
+        file_root=folder,
+        annotations_file=annotations,
         ltrb=True,
         ratio=True,
         skip_empty=True,
@@ -36,16 +30,23 @@ def training_input(anchors):
         aspect_ratio=[0.5, 2],
         num_attempts=50,
     )
-    decoder = "mixed" if options.device == "gpu" else "cpu"
+    decoder = "mixed" if device == "gpu" else "cpu"
     images = fn.resize(fn.decoders.image_slice(jpegs, start, size, device=decoder), size=[300, 300])
     # One coin for both keeps the boxes on their objects.
     coin = fn.random.coin_flip()
     images = fn.crop_mirror_normalize(images, mirror=coin, mean=128, std=64, dtype=types.FLOAT16)
     boxes = fn.bb_flip(boxes, horizontal=coin, ltrb=True)
-    return images, *fn.box_encoder(boxes, labels, anchors=anchors.ravel(), device=options.device)
+    anchors = np.vstack([square_anchors(cells) for cells in (19, 10, 5, 3)])
+    return images, *fn.box_encoder(boxes, labels, anchors=anchors.ravel(), device=device)
 
 
-anchors = np.vstack([square_anchors(cells) for cells in (19, 10, 5, 3)])
-images, boxes, labels = (batch.as_cpu().as_array() for batch in training_input(anchors).run())
-print(f"images {images.shape}, boxes {boxes.shape}")
-print(f"anchors with an object: {np.count_nonzero(labels, axis=1).tolist()}")
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images", help="the folder of the images")
+    parser.add_argument("annotations", help="a file such as instances_train2017.json")
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    options = parser.parse_args()
+    pipe = training_input(options.images, options.annotations, options.device)
+    images, boxes, labels = (batch.as_cpu().as_array() for batch in pipe.run())
+    print(f"images {images.shape}, boxes {boxes.shape}")
+    print(f"anchors with an object: {np.count_nonzero(labels, axis=1).tolist()}")

@@ -118,7 +118,7 @@ def test_a_bad_sample_is_named(graph, second, message):
     ("graph", "message"),
     [
         (crop(crop_shape=[2, 2]), "`crop_shape` and `input_shape`"),
-        (crop(crop_shape=[2, 2], input_shape=[4, 4, 3]), "`input_shape` needs one number"),
+        (crop(crop_shape=[2, 2], input_shape=[4, 4, 3]), "`input_shape` must be 2 numbers"),
         (crop(input_shape=[4, 4], shape_layout="HC"), "`shape_layout` must have"),
         (crop(bbox_layout="xyXH"), "`bbox_layout` must be"),
         (crop(aspect_ratio=[2, 1]), "`aspect_ratio` must be"),

@@ -141,3 +141,12 @@ def test_the_documented_messages_are_the_real_ones():
             eval(code, {**globals(), "images": x})
         assert f"{type(caught.value).__name__}: {caught.value.reason.splitlines()[0]}" in shown
         assert caught.value.advice in shown
+
+
+def test_a_misspelt_argument_of_a_pipelines_function_is_named():
+    @headrace.pipeline_def
+    def graph(root=None):
+        return fn.random.uniform()
+
+    with pytest.raises(headrace.Error, match=r"(?s)`batchsize`.*Did you mean `batch_size`"):
+        graph(batchsize=2)

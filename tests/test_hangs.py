@@ -230,7 +230,7 @@ def test_a_stopped_pool_drops_its_queue_and_stops_the_pools_of_its_tasks():
 @pytest.mark.gpu
 def test_a_forked_child_is_told_that_it_has_no_gpu_and_can_use_the_cpu():
     output = python("""
-import os, signal, warnings
+import faulthandler, os, signal, warnings
 from stuck import fn, pipeline
 warnings.simplefilter("ignore")
 def make():
@@ -240,7 +240,9 @@ built.build()
 (kept,) = running.run()
 expected = kept.as_cpu().as_array()
 if os.fork() == 0:
-    signal.alarm(30)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGALRM, chain=True)
+    signal.alarm(10)
     for call in (running.run, built.run, make().build):
         try:
             call()
@@ -250,7 +252,7 @@ if os.fork() == 0:
     os.environ["HEADRACE_DEVICE"] = "cpu"
     print(make().run()[0].as_array() == expected, flush=True)
     os._exit(0)
-assert os.wait()[1] == 0
+assert (status := os.wait()[1]) == 0, status
 running.run()
 """)
     *errors, result = output.splitlines()

@@ -15,7 +15,7 @@ from headrace._pipeline.reporting import Reporting
 from headrace._pipeline.saving import Saving, read_definition
 from headrace._pipeline.scheduling import Scheduling
 from headrace._pipeline.settings import PIPELINE_ARGUMENTS, OperatorConcurrency, StreamPolicy
-from headrace.errors import ArgumentError, _hiding_frames
+from headrace.errors import ArgumentError, ArgumentTypeError, _hiding_frames, _suggest
 
 __all__ = [
     "DataNode",
@@ -88,10 +88,17 @@ def pipeline_def(fn: _GraphFunction | None = None, **pipeline_kwargs: Any) -> An
     if fn is None:
         return functools.partial(pipeline_def, **pipeline_kwargs)
     parameters = inspect.signature(fn).parameters
+    known_names = parameters.keys() | PIPELINE_ARGUMENTS
+    takes_any_name = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
     @_hiding_frames
     @functools.wraps(fn)
     def create(*args: Any, **kwargs: Any) -> Pipeline:
+        for name in () if takes_any_name else kwargs.keys() - known_names:
+            raise ArgumentTypeError(
+                f"Neither the function nor Pipeline has an argument `{name}`.",
+                _suggest(name, known_names) or "See help(Pipeline) for the pipeline's arguments.",
+            )
         for_pipeline = {name: value for name, value in kwargs.items() if name in PIPELINE_ARGUMENTS}
         for_function = {
             name: value

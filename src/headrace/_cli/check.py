@@ -130,11 +130,11 @@ def check(
     file or a single sample, by path, URL or pattern. The report also sums up formats, sizes and
     classes, and what a GPU would leave to the CPU.
     """
-    from headrace._cli.examination import usable_cores
     from headrace._cli.survey.findings import Findings
     from headrace._cli.survey.kinds import Kind
     from headrace._cli.survey.running import choose_device, try_all
     from headrace._cli.survey.search import Search
+    from headrace._ranks import usable_cores
 
     findings, start = Findings(), time.monotonic()
     with ending_with(NotDone):

@@ -22,6 +22,7 @@ from urllib.parse import unquote
 import headrace
 from headrace._cli.output import counted
 from headrace._disk import cache_folder
+from headrace._ranks import usable_cores
 
 _PIP = f"{shlex.quote(sys.executable)} -m pip"
 _SELF_TEST = (sys.executable, "-P", "-m", "headrace._cli.self_test")
@@ -75,10 +76,6 @@ def _install(extra: str | None, options: str = "") -> str:
     return (
         f"{_PIP} install {options}{editable}{shlex.quote(source + (f'[{extra}]' if extra else ''))}"
     )
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _has_nvidia_card() -> bool:

@@ -4,12 +4,12 @@ import functools
 import hashlib
 import importlib.util
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from headrace import _native
 from headrace._disk import cache_folder, load_cached, store_cached
+from headrace._threads import Threads
 from headrace.errors import DeviceError
 
 KERNELS = Path(__file__).parent / "kernels"
@@ -106,6 +106,6 @@ def module_for(name: str, architecture: int, text: str | None = None) -> bytes:
 
 def modules_for(architecture: int) -> dict[str, bytes]:
     """Those that nearly every pipeline needs. The others are compiled when they are first used."""
-    with ThreadPoolExecutor() as pool:
+    with Threads(len(_USUAL_MODULES), "compiler") as pool:
         jobs = {name: pool.submit(module_for, name, architecture) for name in _USUAL_MODULES}
     return {name: job.result() for name, job in jobs.items()}

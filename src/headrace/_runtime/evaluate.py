@@ -170,7 +170,9 @@ class _StageRun:
         if not (frames := Frames.of(workspace, operator, variables, inputs)):
             return operator.bind(variables, step.size).run(workspace, step, *inputs)
         if not len(frames.owners):
-            raise ArgumentError("None of the batch's clips has a frame.")
+            raise ArgumentError(
+                "None of the batch's clips has a frame.", "Give each clip at least one frame."
+            )
         names = per_frame_arguments(operator, variables)
         variables = {n: frames.unfold(n, batch, n in names) for n, batch in variables.items()}
         inputs = [frames.unfold(operator.input_name(i), batch) for i, batch in enumerate(inputs)]
