@@ -40,7 +40,7 @@ class VideoInput(VideoDecoding, ExternalSource):
     """
 
     devices = ("cpu", "mixed")
-    callback_argument = None
+    callback_argument = None  # type: ignore[assignment]
 
     sequence_length = Required(values.bounded(1, 2**24), "The number of frames in a clip.")
     last_sequence_policy = Option(
