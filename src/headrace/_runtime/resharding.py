@@ -95,7 +95,7 @@ def own_checkpoint(
         _by_shard(checkpoints, widest),
         (orderings[widest][n] for n in _SHARDING),
     )
-    own = ranks[rank % len(ranks)]
+    own: Checkpoint = ranks[rank % len(ranks)]
     is_same = all(a["num_shards"] == b["num_shards"] for a, b in zip(saved, orderings, strict=True))
     if is_same and batch_size == own.batch_size:
         return own

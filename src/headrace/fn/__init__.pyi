@@ -16,6 +16,45 @@ from headrace.fn import reductions as reductions
 from headrace.fn import segmentation as segmentation
 from headrace.fn import transforms as transforms
 
+audio_decoder = _fn.decoders.audio
+
+@_t.overload
+def audio_resample(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    quality: _t.Any = 50.0,
+    in_rate: _t.Any = None,
+    out_rate: _t.Any = None,
+    scale: _t.Any = None,
+    out_length: _t.Any = None,
+    dtype: _h.DataType | None = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Resamples clips of shape (length,) or (length, channels) with a windowed sinc filter.
+
+    Give `in_rate` and `out_rate`, or `scale`, or `out_length`.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        quality: The sinc filter has 3 lobes a side at 0, 16 at 50 and 64 at 100.
+        in_rate: The input's rate, in any unit. May be a DataNode.
+        out_rate: The output's rate, in the same unit. May be a DataNode.
+        scale: The output's rate over the input's. May be a DataNode.
+        out_length: The output's length. May be a DataNode.
+        dtype: The output's type, if not the input's. One type's full scale becomes the other's.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def audio_resample(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 def batch_permutation(
     *,
     device: str | None = None,
@@ -49,8 +88,8 @@ def bb_flip(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     ltrb: bool | None = False,
-    horizontal: int | _DataNode | None = 1,
-    vertical: int | _DataNode | None = 0,
+    horizontal: _t.Any = 1,
+    vertical: _t.Any = 0,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Mirrors boxes whose numbers are shares of the image.
@@ -78,9 +117,9 @@ def bbox_paste(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     ltrb: bool | None = False,
-    ratio: float | _DataNode,
-    paste_x: float | _DataNode | None = 0.5,
-    paste_y: float | _DataNode | None = 0.5,
+    ratio: _t.Any,
+    paste_x: _t.Any = 0.5,
+    paste_y: _t.Any = 0.5,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Moves boxes, as shares of the image, to where fn.paste puts the image on a larger canvas.
@@ -109,13 +148,13 @@ def bbox_rotate(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    angle: float | _DataNode,
-    input_shape: _h.ListOf[int] | _DataNode,
+    angle: _t.Any,
+    input_shape: _t.Any,
     shape_layout: str | None = "HW",
     bbox_layout: str | None = "xyXY",
     bbox_normalized: bool | None = True,
     keep_size: bool | None = False,
-    size: _h.ListOf[float] | _DataNode | None = None,
+    size: _t.Any = None,
     mode: str | None = "expand",
     remove_threshold: _t.Any = 0.1,
     seed: _t.Any = None,
@@ -157,7 +196,7 @@ def box_encoder(
     anchors: _t.Any,
     criteria: _t.Any = 0.5,
     offset: bool | None = False,
-    scale: float | None = 1.0,
+    scale: _t.Any = 1.0,
     means: _t.Any = ...,
     stds: _t.Any = ...,
     seed: _t.Any = None,
@@ -195,8 +234,8 @@ def brightness(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | None = None,
-    brightness: float | _DataNode | None = 1.0,
-    brightness_shift: float | _DataNode | None = 0.0,
+    brightness: _t.Any = 1.0,
+    brightness_shift: _t.Any = 0.0,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Computes ``brightness * x + brightness_shift * range``.
@@ -226,10 +265,10 @@ def brightness_contrast(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | None = None,
-    contrast: float | _DataNode | None = 1.0,
-    contrast_center: float | _DataNode | None = 0.5,
-    brightness: float | _DataNode | None = 1.0,
-    brightness_shift: float | _DataNode | None = 0.0,
+    contrast: _t.Any = 1.0,
+    contrast_center: _t.Any = 0.5,
+    brightness: _t.Any = 1.0,
+    brightness_shift: _t.Any = 0.0,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Applies `contrast` and then `brightness`, and rounds once.
@@ -405,10 +444,10 @@ def color_twist(
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | None = None,
     image_type: _t.Any = None,
-    saturation: float | _DataNode | None = 1.0,
-    hue: float | _DataNode | None = 0.0,
-    contrast: float | _DataNode | None = 1.0,
-    brightness: float | _DataNode | None = 1.0,
+    saturation: _t.Any = 1.0,
+    hue: _t.Any = 0.0,
+    contrast: _t.Any = 1.0,
+    brightness: _t.Any = 1.0,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Changes the hue, saturation, contrast and brightness of RGB images, in that order.
@@ -467,8 +506,8 @@ def contrast(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | None = None,
-    contrast: float | _DataNode | None = 1.0,
-    contrast_center: float | _DataNode | None = 0.5,
+    contrast: _t.Any = 1.0,
+    contrast_center: _t.Any = 0.5,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Computes ``center + contrast * (x - center)``.
@@ -497,12 +536,12 @@ def coord_flip(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     layout: str | None = "",
-    flip_x: int | _DataNode | None = 1,
-    flip_y: int | _DataNode | None = 0,
-    flip_z: int | _DataNode | None = 0,
-    center_x: float | _DataNode | None = 0.5,
-    center_y: float | _DataNode | None = 0.5,
-    center_z: float | _DataNode | None = 0.5,
+    flip_x: _t.Any = 1,
+    flip_y: _t.Any = 0,
+    flip_z: _t.Any = 0,
+    center_x: _t.Any = 0.5,
+    center_y: _t.Any = 0.5,
+    center_z: _t.Any = 0.5,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Mirrors points about a centre. The result is float32.
@@ -591,13 +630,13 @@ def crop(
     bytes_per_sample_hint: _t.Any = None,
     out_of_bounds_policy: str | None = "error",
     fill_values: _h.ListOf[float] | None = ...,
-    crop: _h.ListOf[float] | _DataNode | None = None,
-    crop_w: float | _DataNode | None = None,
-    crop_h: float | _DataNode | None = None,
-    crop_d: float | _DataNode | None = None,
-    crop_pos_x: float | _DataNode | None = 0.5,
-    crop_pos_y: float | _DataNode | None = 0.5,
-    crop_pos_z: float | _DataNode | None = 0.5,
+    crop: _t.Any = None,
+    crop_w: _t.Any = None,
+    crop_h: _t.Any = None,
+    crop_d: _t.Any = None,
+    crop_pos_x: _t.Any = 0.5,
+    crop_pos_y: _t.Any = 0.5,
+    crop_pos_z: _t.Any = 0.5,
     rounding: str | None = "round",
     image_type: _t.Any = None,
     dtype: _h.DataType | None = None,
@@ -643,20 +682,20 @@ def crop_mirror_normalize(
     bytes_per_sample_hint: _t.Any = None,
     out_of_bounds_policy: str | None = "error",
     fill_values: _h.ListOf[float] | None = ...,
-    crop: _h.ListOf[float] | _DataNode | None = None,
-    crop_w: float | _DataNode | None = None,
-    crop_h: float | _DataNode | None = None,
-    crop_d: float | _DataNode | None = None,
-    crop_pos_x: float | _DataNode | None = 0.5,
-    crop_pos_y: float | _DataNode | None = 0.5,
-    crop_pos_z: float | _DataNode | None = 0.5,
+    crop: _t.Any = None,
+    crop_w: _t.Any = None,
+    crop_h: _t.Any = None,
+    crop_d: _t.Any = None,
+    crop_pos_x: _t.Any = 0.5,
+    crop_pos_y: _t.Any = 0.5,
+    crop_pos_z: _t.Any = 0.5,
     rounding: str | None = "round",
     image_type: _t.Any = None,
-    mirror: int | _DataNode | None = 0,
-    mean: _h.ListOf[float] | _DataNode | None = ...,
-    std: _h.ListOf[float] | _DataNode | None = ...,
-    scale: float | None = 1.0,
-    shift: float | None = 0.0,
+    mirror: _t.Any = 0,
+    mean: _t.Any = ...,
+    std: _t.Any = ...,
+    scale: _t.Any = 1.0,
+    shift: _t.Any = 0.0,
     dtype: _h.DataType | None = ...,
     output_layout: str | None = "CHW",
     pad_output: bool | None = False,
@@ -713,10 +752,10 @@ def cutmix(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
-    alpha: float | _DataNode | None = 1.0,
+    alpha: _t.Any = 1.0,
     num_classes: int | None = None,
-    probability: float | _DataNode | None = 1.0,
-    label_smoothing: float | None = 0.0,
+    probability: _t.Any = 1.0,
+    label_smoothing: _t.Any = 0.0,
 ) -> list[_DataNode]:
     """Replaces a random box of each image by that of the one before it in the batch.
 
@@ -864,7 +903,7 @@ def erase(
     axis_names: str | None = "HW",
     anchor: _t.Any = ...,
     shape: _t.Any = ...,
-    fill_value: _h.ListOf[float] | _DataNode | None = ...,
+    fill_value: _t.Any = ...,
     centered_anchor: bool | None = False,
     normalized_anchor: bool | None = False,
     normalized_shape: bool | None = False,
@@ -993,7 +1032,7 @@ def filter(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | None = None,
-    anchor: _h.ListOf[int] | _DataNode | None = ...,
+    anchor: _t.Any = ...,
     border: str | None = "reflect_101",
     mode: str | None = "same",
     seed: _t.Any = None,
@@ -1026,9 +1065,9 @@ def flip(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    horizontal: int | _DataNode | None = 1,
-    vertical: int | _DataNode | None = 0,
-    depthwise: int | _DataNode | None = 0,
+    horizontal: _t.Any = 1,
+    vertical: _t.Any = 0,
+    depthwise: _t.Any = 0,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Mirrors images, clips or volumes.
@@ -1055,7 +1094,7 @@ def full(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _h.ListOf[int] | _DataNode | None = None,
+    shape: _t.Any = None,
     layout: str | None = None,
     seed: _t.Any = None,
 ) -> _DataNode:
@@ -1107,8 +1146,8 @@ def gaussian_blur(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | None = None,
-    sigma: _h.ListOf[float] | _DataNode | None = ...,
-    window_size: _h.ListOf[int] | _DataNode | None = ...,
+    sigma: _t.Any = ...,
+    window_size: _t.Any = ...,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Blurs along all axes but frames and channels. The border reflects, without the edge itself.
@@ -1162,11 +1201,11 @@ def grid_mask(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    tile: int | _DataNode | None = 100,
-    ratio: float | _DataNode | None = 0.5,
-    angle: float | _DataNode | None = 0.0,
-    shift_x: float | _DataNode | None = 0.0,
-    shift_y: float | _DataNode | None = 0.0,
+    tile: _t.Any = 100,
+    ratio: _t.Any = 0.5,
+    angle: _t.Any = 0.0,
+    shift_x: _t.Any = 0.0,
+    shift_y: _t.Any = 0.0,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Sets the squares of a regular grid to 0.
@@ -1197,9 +1236,9 @@ def hsv(
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | None = ...,
     image_type: _t.Any = None,
-    saturation: float | _DataNode | None = 1.0,
-    hue: float | _DataNode | None = 0.0,
-    value: float | _DataNode | None = 1.0,
+    saturation: _t.Any = 1.0,
+    hue: _t.Any = 0.0,
+    value: _t.Any = 1.0,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Changes the hue, saturation and value of RGB images, with one linear map.
@@ -1229,7 +1268,7 @@ def hue(
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | None = None,
     image_type: _t.Any = None,
-    hue: float | _DataNode | None = 0.0,
+    hue: _t.Any = 0.0,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Turns the hue of RGB images, as a rotation in YIQ.
@@ -1261,7 +1300,7 @@ def jpeg_compression_distortion(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    quality: int | _DataNode | None = 50,
+    quality: _t.Any = 50,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Gives the pixels that saving an RGB image as a 4:2:0 JPEG and loading it again would.
@@ -1289,9 +1328,9 @@ def laplacian(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | None = None,
-    window_size: _h.ListOf[int] | _DataNode | None = ...,
-    smoothing_size: _h.ListOf[int] | _DataNode | None = None,
-    scale: _h.ListOf[float] | _DataNode | None = ...,
+    window_size: _t.Any = ...,
+    smoothing_size: _t.Any = None,
+    scale: _t.Any = ...,
     normalized_kernel: bool | None = False,
     seed: _t.Any = None,
 ) -> _DataNode:
@@ -1349,6 +1388,76 @@ def lookup_table(
 @_t.overload
 def lookup_table(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
+def mel_filter_bank(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    nfilter: int | None = 128,
+    sample_rate: _t.Any = 44100.0,
+    freq_low: _t.Any = 0.0,
+    freq_high: _t.Any = 0.0,
+    mel_formula: str | None = "slaney",
+    normalize: bool | None = True,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Sums a spectrogram's frequencies under triangles that are evenly spaced in mels.
+
+    The axis is the layout's "f". Without a layout, it is the last but one, or the only one.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        nfilter: The number of triangles.
+        sample_rate: The clip's rate in Hz.
+        freq_low: Where the first triangle starts, in Hz.
+        freq_high: Where the last one ends, if not at half the rate.
+        mel_formula: The mel scale.
+        normalize: Gives each triangle an area of 1, not a height of 1.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def mel_filter_bank(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def mfcc(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    n_mfcc: int | None = 20,
+    axis: int | None = 0,
+    dct_type: int | None = 2,
+    normalize: bool | None = False,
+    lifter: _t.Any = 0.0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Gives the first coefficients of the cosine transform of a mel spectrogram in decibels.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        n_mfcc: The number of coefficients, if the axis has as many.
+        axis: The axis to transform.
+        dct_type: The type of transform. Each is half of SciPy's.
+        normalize: Makes the transform orthonormal. Not for type 1.
+        lifter: Unless 0, scales coefficient i by 1 + lifter / 2 * sin(pi * (i + 1) / lifter).
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def mfcc(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
 def mixup(
     images: _h.Input,
     labels: _h.Input,
@@ -1359,10 +1468,10 @@ def mixup(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
-    alpha: float | _DataNode | None = 1.0,
+    alpha: _t.Any = 1.0,
     num_classes: int | None = None,
-    probability: float | _DataNode | None = 1.0,
-    label_smoothing: float | None = 0.0,
+    probability: _t.Any = 1.0,
+    label_smoothing: _t.Any = 0.0,
     dtype: _h.DataType | None = None,
 ) -> list[_DataNode]:
     """Blends each image with the one before it in the batch, the first with the last.
@@ -1402,7 +1511,7 @@ def multi_paste(
     out_anchors_rel: _t.Any = None,
     shapes: _t.Any = None,
     shapes_rel: _t.Any = None,
-    output_size: _h.ListOf[int] | _DataNode | None = None,
+    output_size: _t.Any = None,
     dtype: _h.DataType | None = None,
     seed: _t.Any = None,
 ) -> _DataNode:
@@ -1433,6 +1542,43 @@ def multi_paste(
 def multi_paste(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 
 mxnet_reader = _fn.readers.mxnet
+nemo_asr_reader = _fn.readers.nemo_asr
+
+@_t.overload
+def nonsilent_region(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    cutoff_db: _t.Any = -60.0,
+    reference_power: _t.Any = 0.0,
+    window_length: int | None = 2048,
+    reset_interval: _t.Any = None,
+    seed: _t.Any = None,
+) -> list[_DataNode]:
+    """Gives the start and the length of a mono clip without the silence at its ends.
+
+    The region covers every window whose mean square reaches `cutoff_db`. If none does, both are 0.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        cutoff_db: The least power of sound, over the reference.
+        reference_power: The power of 0 dB. Without it, that of the clip's loudest window.
+        window_length: The number of values in a window.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, reset_interval, seed.
+    """
+
+@_t.overload
+def nonsilent_region(
+    inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+) -> _t.Any: ...
+
 normal_distribution = _fn.random.normal
 
 @_t.overload
@@ -1449,9 +1595,9 @@ def normalize(
     mean: _t.Any = None,
     stddev: _t.Any = None,
     batch: bool | None = False,
-    scale: float | None = 1.0,
-    shift: float | None = 0.0,
-    epsilon: float | None = 0.0,
+    scale: _t.Any = 1.0,
+    shift: _t.Any = 0.0,
+    epsilon: _t.Any = 0.0,
     ddof: int | None = 0,
     dtype: _h.DataType | None = ...,
     seed: _t.Any = None,
@@ -1529,7 +1675,7 @@ def ones(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _h.ListOf[int] | _DataNode | None = None,
+    shape: _t.Any = None,
     layout: str | None = None,
     dtype: _h.DataType | None = ...,
     seed: _t.Any = None,
@@ -1581,11 +1727,11 @@ def pad(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    axes: _h.ListOf[int] | _DataNode | None = None,
+    axes: _t.Any = None,
     axis_names: str | None = None,
-    shape: _h.ListOf[int] | _DataNode | None = None,
-    align: _h.ListOf[int] | _DataNode | None = None,
-    fill_value: float | _DataNode | None = 0.0,
+    shape: _t.Any = None,
+    align: _t.Any = None,
+    fill_value: _t.Any = 0.0,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Pads the ends of axes, to the batch's largest extent or to at least a given shape.
@@ -1616,11 +1762,11 @@ def paste(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    ratio: float | _DataNode,
+    ratio: _t.Any,
     fill_value: _h.ListOf[float],
-    paste_x: float | _DataNode | None = 0.5,
-    paste_y: float | _DataNode | None = 0.5,
-    min_canvas_size: float | _DataNode | None = 0.0,
+    paste_x: _t.Any = 0.5,
+    paste_y: _t.Any = 0.5,
+    min_canvas_size: _t.Any = 0.0,
     n_channels: int | None = 3,
     seed: _t.Any = None,
 ) -> _DataNode:
@@ -1707,7 +1853,7 @@ def permute_batch(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    indices: _h.ListOf[int] | _DataNode,
+    indices: _t.Any,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Makes the batch anew from its own samples, which may repeat or be left out.
@@ -1723,6 +1869,66 @@ def permute_batch(
 
 @_t.overload
 def permute_batch(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def power_spectrum(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    nfft: int | None = None,
+    axis: int | None = -1,
+    power: int | None = 2,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Gives the spectrum along an axis, with nfft // 2 + 1 frequencies.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        nfft: The axis is cut, or padded with zeros, to this.
+        axis: The axis to transform.
+        power: 1 gives magnitudes, and 2 their squares.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def power_spectrum(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def preemphasis_filter(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    preemph_coeff: _t.Any = 0.97,
+    border: str | None = "clamp",
+    dtype: _h.DataType | None = ...,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Computes ``x[t] - preemph_coeff * x[t - 1]``, over all values in the order of storage.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        preemph_coeff: The weight of the value before. May be a DataNode.
+        border: Whether x[-1] is 0, x[0] or, reflected, x[1].
+        dtype: The output's type. Nothing is scaled.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def preemphasis_filter(
+    inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+) -> _t.Any: ...
 @_t.overload
 def python_function(
     *inputs: _h.Input,
@@ -1773,8 +1979,8 @@ def random_bbox_crop(
     allow_no_crop: bool | None = True,
     scaling: _t.Any = ...,
     aspect_ratio: _t.Any = ...,
-    crop_shape: _h.ListOf[int] | _DataNode | None = None,
-    input_shape: _h.ListOf[int] | _DataNode | None = None,
+    crop_shape: _t.Any = None,
+    input_shape: _t.Any = None,
     shape_layout: str | None = None,
     bbox_layout: _t.Any = None,
     ltrb: bool | None = True,
@@ -1870,9 +2076,9 @@ def random_resized_crop(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    interp_type: _types.DALIInterpType | _DataNode | None = ...,
-    min_filter: _types.DALIInterpType | _DataNode | None = None,
-    mag_filter: _types.DALIInterpType | _DataNode | None = None,
+    interp_type: _t.Any = ...,
+    min_filter: _t.Any = None,
+    mag_filter: _t.Any = None,
     antialias: bool | None = True,
     dtype: _h.DataType | None = None,
     minibatch_size: _t.Any = None,
@@ -1918,9 +2124,9 @@ def reinterpret(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _h.ListOf[int] | _DataNode | None = None,
-    rel_shape: _h.ListOf[float] | _DataNode | None = None,
-    src_dims: _h.ListOf[int] | _DataNode | None = None,
+    shape: _t.Any = None,
+    rel_shape: _t.Any = None,
+    src_dims: _t.Any = None,
     layout: str | None = None,
     dtype: _h.DataType | None = None,
     seed: _t.Any = None,
@@ -1955,9 +2161,9 @@ def reshape(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _h.ListOf[int] | _DataNode | None = None,
-    rel_shape: _h.ListOf[float] | _DataNode | None = None,
-    src_dims: _h.ListOf[int] | _DataNode | None = None,
+    shape: _t.Any = None,
+    rel_shape: _t.Any = None,
+    src_dims: _t.Any = None,
     layout: str | None = None,
     seed: _t.Any = None,
 ) -> _DataNode:
@@ -1987,9 +2193,9 @@ def resize(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    interp_type: _types.DALIInterpType | _DataNode | None = ...,
-    min_filter: _types.DALIInterpType | _DataNode | None = None,
-    mag_filter: _types.DALIInterpType | _DataNode | None = None,
+    interp_type: _t.Any = ...,
+    min_filter: _t.Any = None,
+    mag_filter: _t.Any = None,
     antialias: bool | None = True,
     dtype: _h.DataType | None = None,
     minibatch_size: _t.Any = None,
@@ -1997,15 +2203,15 @@ def resize(
     mode: str | None = "default",
     max_size: _h.ListOf[float] | None = None,
     subpixel_scale: bool | None = True,
-    roi_start: _h.ListOf[float] | _DataNode | None = None,
-    roi_end: _h.ListOf[float] | _DataNode | None = None,
+    roi_start: _t.Any = None,
+    roi_end: _t.Any = None,
     roi_relative: bool | None = False,
-    size: _h.ListOf[float] | _DataNode | None = None,
-    resize_x: float | _DataNode | None = None,
-    resize_y: float | _DataNode | None = None,
-    resize_z: float | _DataNode | None = None,
-    resize_shorter: float | _DataNode | None = None,
-    resize_longer: float | _DataNode | None = None,
+    size: _t.Any = None,
+    resize_x: _t.Any = None,
+    resize_y: _t.Any = None,
+    resize_z: _t.Any = None,
+    resize_shorter: _t.Any = None,
+    resize_longer: _t.Any = None,
     save_attrs: _t.Literal[False] | None = False,
     image_type: _t.Any = None,
     seed: _t.Any = None,
@@ -2059,9 +2265,9 @@ def resize_crop_mirror(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    interp_type: _types.DALIInterpType | _DataNode | None = ...,
-    min_filter: _types.DALIInterpType | _DataNode | None = None,
-    mag_filter: _types.DALIInterpType | _DataNode | None = None,
+    interp_type: _t.Any = ...,
+    min_filter: _t.Any = None,
+    mag_filter: _t.Any = None,
     antialias: bool | None = True,
     dtype: _h.DataType | None = None,
     minibatch_size: _t.Any = None,
@@ -2069,24 +2275,24 @@ def resize_crop_mirror(
     mode: str | None = "default",
     max_size: _h.ListOf[float] | None = None,
     subpixel_scale: bool | None = True,
-    roi_start: _h.ListOf[float] | _DataNode | None = None,
-    roi_end: _h.ListOf[float] | _DataNode | None = None,
+    roi_start: _t.Any = None,
+    roi_end: _t.Any = None,
     roi_relative: bool | None = False,
-    size: _h.ListOf[float] | _DataNode | None = None,
-    resize_x: float | _DataNode | None = None,
-    resize_y: float | _DataNode | None = None,
-    resize_z: float | _DataNode | None = None,
-    resize_shorter: float | _DataNode | None = None,
-    resize_longer: float | _DataNode | None = None,
-    crop: _h.ListOf[float] | _DataNode | None = None,
-    crop_w: float | _DataNode | None = None,
-    crop_h: float | _DataNode | None = None,
-    crop_d: float | _DataNode | None = None,
-    crop_pos_x: float | _DataNode | None = 0.5,
-    crop_pos_y: float | _DataNode | None = 0.5,
-    crop_pos_z: float | _DataNode | None = 0.5,
+    size: _t.Any = None,
+    resize_x: _t.Any = None,
+    resize_y: _t.Any = None,
+    resize_z: _t.Any = None,
+    resize_shorter: _t.Any = None,
+    resize_longer: _t.Any = None,
+    crop: _t.Any = None,
+    crop_w: _t.Any = None,
+    crop_h: _t.Any = None,
+    crop_d: _t.Any = None,
+    crop_pos_x: _t.Any = 0.5,
+    crop_pos_y: _t.Any = 0.5,
+    crop_pos_z: _t.Any = 0.5,
     rounding: str | None = "round",
-    mirror: int | _DataNode | None = 0,
+    mirror: _t.Any = 0,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Resizes, crops and flips, and computes only the window.
@@ -2149,11 +2355,11 @@ def roi_random_crop(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
-    crop_shape: _h.ListOf[int] | _DataNode,
-    roi_start: _h.ListOf[int] | _DataNode,
-    roi_end: _h.ListOf[int] | _DataNode | None = None,
-    roi_shape: _h.ListOf[int] | _DataNode | None = None,
-    in_shape: _h.ListOf[int] | _DataNode | None = None,
+    crop_shape: _t.Any,
+    roi_start: _t.Any,
+    roi_end: _t.Any = None,
+    roi_shape: _t.Any = None,
+    in_shape: _t.Any = None,
 ) -> _DataNode:
     """Draws the start of a window that covers as much of a region as it can.
 
@@ -2184,12 +2390,12 @@ def rotate(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    size: _h.ListOf[float] | _DataNode | None = None,
+    size: _t.Any = None,
     dtype: _h.DataType | None = None,
     fill_value: float | None = None,
     interp_type: _types.DALIInterpType | None = ...,
-    angle: float | _DataNode,
-    axis: _h.ListOf[float] | _DataNode | None = None,
+    angle: _t.Any,
+    axis: _t.Any = None,
     keep_size: bool | None = False,
     output_dtype: _h.DataType | None = None,
     seed: _t.Any = None,
@@ -2224,7 +2430,7 @@ def saturation(
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | None = None,
     image_type: _t.Any = None,
-    saturation: float | _DataNode | None = 1.0,
+    saturation: _t.Any = 1.0,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Scales the saturation of RGB images.
@@ -2241,6 +2447,9 @@ def saturation(
 
 @_t.overload
 def saturation(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+
+sequence_reader = _fn.readers.sequence
+
 @_t.overload
 def sequence_rearrange(
     input: _h.Input,
@@ -2250,7 +2459,7 @@ def sequence_rearrange(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    new_order: _h.ListOf[int] | _DataNode,
+    new_order: _t.Any,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Makes each clip anew from its own frames, which may repeat or be left out.
@@ -2307,14 +2516,14 @@ def slice(
     bytes_per_sample_hint: _t.Any = None,
     out_of_bounds_policy: str | None = "error",
     fill_values: _h.ListOf[float] | None = ...,
-    axes: _h.ListOf[int] | _DataNode | None = None,
+    axes: _t.Any = None,
     axis_names: str | None = "WH",
-    start: _h.ListOf[int] | _DataNode | None = None,
-    rel_start: _h.ListOf[float] | _DataNode | None = None,
-    end: _h.ListOf[int] | _DataNode | None = None,
-    rel_end: _h.ListOf[float] | _DataNode | None = None,
-    shape: _h.ListOf[int] | _DataNode | None = None,
-    rel_shape: _h.ListOf[float] | _DataNode | None = None,
+    start: _t.Any = None,
+    rel_start: _t.Any = None,
+    end: _t.Any = None,
+    rel_end: _t.Any = None,
+    shape: _t.Any = None,
+    rel_shape: _t.Any = None,
     normalized_anchor: bool | None = True,
     normalized_shape: bool | None = True,
     dtype: _h.DataType | None = None,
@@ -2354,6 +2563,45 @@ def slice(
 @_t.overload
 def slice(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 @_t.overload
+def spectrogram(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    nfft: int | None = None,
+    window_length: int | None = 512,
+    window_step: int | None = 256,
+    window_fn: _t.Any = None,
+    power: int | None = 2,
+    center_windows: bool | None = True,
+    reflect_padding: bool | None = True,
+    layout: str | None = "ft",
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Gives the spectra of windows on a mono clip, with nfft // 2 + 1 frequencies each.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        nfft: The transform's size, if it is more than the window's.
+        window_length: The number of values in a window.
+        window_step: The distance between windows.
+        window_fn: The window's weights, if not Hann's.
+        power: 1 gives magnitudes, and 2 their squares.
+        center_windows: Centres windows on the steps. If not, they lie wholly in the clip.
+        reflect_padding: Whether the clip is mirrored at its ends, or continues with zeros.
+        layout: Whether frequency or time comes first.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def spectrogram(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
 def squeeze(
     input: _h.Input,
     /,
@@ -2362,7 +2610,7 @@ def squeeze(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    axes: _h.ListOf[int] | _DataNode | None = None,
+    axes: _t.Any = None,
     axis_names: str | None = None,
     seed: _t.Any = None,
 ) -> _DataNode:
@@ -2447,9 +2695,9 @@ def tensor_resize(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    interp_type: _types.DALIInterpType | _DataNode | None = ...,
-    min_filter: _types.DALIInterpType | _DataNode | None = None,
-    mag_filter: _types.DALIInterpType | _DataNode | None = None,
+    interp_type: _t.Any = ...,
+    min_filter: _t.Any = None,
+    mag_filter: _t.Any = None,
     antialias: bool | None = True,
     dtype: _h.DataType | None = None,
     minibatch_size: _t.Any = None,
@@ -2457,15 +2705,15 @@ def tensor_resize(
     mode: str | None = "default",
     max_size: _h.ListOf[float] | None = None,
     subpixel_scale: bool | None = True,
-    roi_start: _h.ListOf[float] | _DataNode | None = None,
-    roi_end: _h.ListOf[float] | _DataNode | None = None,
+    roi_start: _t.Any = None,
+    roi_end: _t.Any = None,
     roi_relative: bool | None = False,
-    sizes: _h.ListOf[float] | _DataNode | None = None,
-    scales: _h.ListOf[float] | _DataNode | None = None,
+    sizes: _t.Any = None,
+    scales: _t.Any = None,
     axes: _h.ListOf[int] | None = None,
     axis_names: str | None = None,
     size_rounding: str | None = "round",
-    alignment: _h.ListOf[float] | _DataNode | None = ...,
+    alignment: _t.Any = ...,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Resizes along any axes. The other axes stay as they are, whatever the `mode`.
@@ -2504,6 +2752,37 @@ def tensor_resize(
 def tensor_resize(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 
 tfrecord_reader = _fn.readers.tfrecord
+
+@_t.overload
+def to_decibels(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    multiplier: _t.Any = 10.0,
+    reference: _t.Any = 0.0,
+    cutoff_db: float | None = -200.0,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Computes ``multiplier * log10(x / reference)``, and at least `cutoff_db`.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        multiplier: 10 for powers, and 20 for magnitudes.
+        reference: The value of 0 dB. Without it, each sample's greatest.
+        cutoff_db: The least result.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def to_decibels(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+
 transform_translation = _fn.transforms.translation
 
 @_t.overload
@@ -2538,6 +2817,8 @@ def transpose(
 def transpose(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
 
 uniform = _fn.random.uniform
+video_reader = _fn.readers.video
+video_reader_resize = _fn.readers.video_resize
 
 @_t.overload
 def warp_affine(
@@ -2549,7 +2830,7 @@ def warp_affine(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    size: _h.ListOf[float] | _DataNode | None = None,
+    size: _t.Any = None,
     matrix: _t.Any = None,
     inverse_map: bool | None = True,
     dtype: _h.DataType | None = None,
@@ -2585,7 +2866,7 @@ def zeros(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _h.ListOf[int] | _DataNode | None = None,
+    shape: _t.Any = None,
     layout: str | None = None,
     dtype: _h.DataType | None = ...,
     seed: _t.Any = None,

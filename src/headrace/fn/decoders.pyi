@@ -7,6 +7,41 @@ from headrace._graph.nodes import DataNode as _DataNode
 from headrace._surface import hints as _h
 
 @_t.overload
+def audio(
+    input: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    quality: _t.Any = 50.0,
+    dtype: _h.DataType | None = ...,
+    max_values: int | None = 268435456,
+    downmix: bool | None = False,
+    sample_rate: _t.Any = 0.0,
+    seed: _t.Any = None,
+) -> list[_DataNode]:
+    """Decodes WAV, FLAC, Ogg, MP3 and SPHERE files. It gives the clips and their rates in Hz.
+
+    Keyword Args:
+        device: 'cpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        quality: The sinc filter has 3 lobes a side at 0, 16 at 50 and 64 at 100.
+        dtype: The output's type. Full scale is an integer's whole range, or -1 to 1 for floats.
+        max_values: A clip is refused if its length times its channels is more, before or after
+            resampling.
+        downmix: Averages the channels, and gives the shape (length,) in place of (length,
+            channels).
+        sample_rate: The rate to resample to. 0 keeps the file's own. May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, seed.
+    """
+
+@_t.overload
+def audio(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
 def image(
     input: _h.Input,
     /,
@@ -88,13 +123,13 @@ def image_crop(
     split_stages: _t.Any = None,
     use_chunk_allocator: _t.Any = None,
     use_fast_idct: _t.Any = None,
-    crop: _h.ListOf[float] | _DataNode | None = None,
-    crop_w: float | _DataNode | None = None,
-    crop_h: float | _DataNode | None = None,
-    crop_d: float | _DataNode | None = None,
-    crop_pos_x: float | _DataNode | None = 0.5,
-    crop_pos_y: float | _DataNode | None = 0.5,
-    crop_pos_z: float | _DataNode | None = 0.5,
+    crop: _t.Any = None,
+    crop_w: _t.Any = None,
+    crop_h: _t.Any = None,
+    crop_d: _t.Any = None,
+    crop_pos_x: _t.Any = 0.5,
+    crop_pos_y: _t.Any = 0.5,
+    crop_pos_z: _t.Any = 0.5,
     rounding: str | None = "round",
     seed: _t.Any = None,
 ) -> _DataNode:
@@ -213,14 +248,14 @@ def image_slice(
     split_stages: _t.Any = None,
     use_chunk_allocator: _t.Any = None,
     use_fast_idct: _t.Any = None,
-    axes: _h.ListOf[int] | _DataNode | None = None,
+    axes: _t.Any = None,
     axis_names: str | None = "WH",
-    start: _h.ListOf[int] | _DataNode | None = None,
-    rel_start: _h.ListOf[float] | _DataNode | None = None,
-    end: _h.ListOf[int] | _DataNode | None = None,
-    rel_end: _h.ListOf[float] | _DataNode | None = None,
-    shape: _h.ListOf[int] | _DataNode | None = None,
-    rel_shape: _h.ListOf[float] | _DataNode | None = None,
+    start: _t.Any = None,
+    rel_start: _t.Any = None,
+    end: _t.Any = None,
+    rel_end: _t.Any = None,
+    shape: _t.Any = None,
+    rel_shape: _t.Any = None,
     normalized_anchor: bool | None = True,
     normalized_shape: bool | None = True,
     seed: _t.Any = None,
@@ -283,3 +318,49 @@ def numpy(
 
 @_t.overload
 def numpy(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...
+@_t.overload
+def video(
+    encoded: _h.Input,
+    /,
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    adjust_orientation: bool | None = True,
+    max_values: int | None = 2147483648,
+    fill_value: _t.Any = ...,
+    frames: _t.Any = None,
+    start_frame: _t.Any = None,
+    end_frame: _t.Any = None,
+    sequence_length: _t.Any = None,
+    stride: _t.Any = None,
+    pad_mode: _t.Any = "constant",
+    affine: _t.Any = None,
+    build_index: _t.Any = None,
+    seed: _t.Any = None,
+) -> _DataNode:
+    """Decodes video files to FHWC clips in RGB. It takes all frames, unless some are chosen.
+
+    With device="mixed" the clips end up on the GPU, and NVDEC decodes what it can.
+
+    Keyword Args:
+        device: 'cpu' or 'mixed'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        adjust_orientation: Turns the frames upright by the file's metadata. DALI does not.
+        max_values: A clip is refused if its frames times their pixels times 3 is more.
+        fill_value: The padding: one value, or one for each channel.
+        frames: The frames' numbers, in any order and with repeats. May be a DataNode.
+        start_frame: The first frame. The default is 0. May be a DataNode.
+        end_frame: The frame to stop before. May be a DataNode.
+        sequence_length: The number of frames. May be a DataNode.
+        stride: The distance between frames. The default is 1. May be a DataNode.
+        pad_mode: What follows the last frame of ABC: "none", "constant" (`fill_value`), "edge"
+            (CCC), "reflect" (BAB) or "symmetric" (CBA). May be a DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, affine, build_index, seed.
+    """
+
+@_t.overload
+def video(inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any) -> _t.Any: ...

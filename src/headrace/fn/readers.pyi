@@ -2,6 +2,7 @@
 
 import typing as _t
 
+from headrace import types as _types
 from headrace._graph.nodes import DataNode as _DataNode
 from headrace._surface import hints as _h
 
@@ -13,7 +14,7 @@ def coco(
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
     num_shards: int | None = 1,
-    shard_id: int | None = 0,
+    shard_id: _t.Any = 0,
     stick_to_shard: bool | None = False,
     pad_last_batch: bool | None = False,
     random_shuffle: bool | None = False,
@@ -59,7 +60,8 @@ def coco(
         preserve: Runs the operator even if nothing uses its outputs.
         seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
         num_shards: The number of parts that the data set is cut into.
-        shard_id: The part that the first epoch reads.
+        shard_id: The part that the first epoch reads. "auto" takes it and `num_shards` from the
+            job's ranks, and makes `pad_last_batch` the default.
         stick_to_shard: Reads the same part in every epoch, not the next one.
         pad_last_batch: Repeats an epoch's last sample until all parts have as many whole
             batches.
@@ -101,7 +103,7 @@ def file(
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
     num_shards: int | None = 1,
-    shard_id: int | None = 0,
+    shard_id: _t.Any = 0,
     stick_to_shard: bool | None = False,
     pad_last_batch: bool | None = False,
     random_shuffle: bool | None = False,
@@ -134,7 +136,8 @@ def file(
         preserve: Runs the operator even if nothing uses its outputs.
         seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
         num_shards: The number of parts that the data set is cut into.
-        shard_id: The part that the first epoch reads.
+        shard_id: The part that the first epoch reads. "auto" takes it and `num_shards` from the
+            job's ranks, and makes `pad_last_batch` the default.
         stick_to_shard: Reads the same part in every epoch, not the next one.
         pad_last_batch: Repeats an epoch's last sample until all parts have as many whole
             batches.
@@ -166,7 +169,7 @@ def mxnet(
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
     num_shards: int | None = 1,
-    shard_id: int | None = 0,
+    shard_id: _t.Any = 0,
     stick_to_shard: bool | None = False,
     pad_last_batch: bool | None = False,
     random_shuffle: bool | None = False,
@@ -193,7 +196,8 @@ def mxnet(
         preserve: Runs the operator even if nothing uses its outputs.
         seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
         num_shards: The number of parts that the data set is cut into.
-        shard_id: The part that the first epoch reads.
+        shard_id: The part that the first epoch reads. "auto" takes it and `num_shards` from the
+            job's ranks, and makes `pad_last_batch` the default.
         stick_to_shard: Reads the same part in every epoch, not the next one.
         pad_last_batch: Repeats an epoch's last sample until all parts have as many whole
             batches.
@@ -212,6 +216,83 @@ def mxnet(
     tensor_init_bytes.
     """
 
+def nemo_asr(
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    num_shards: int | None = 1,
+    shard_id: _t.Any = 0,
+    stick_to_shard: bool | None = False,
+    pad_last_batch: bool | None = False,
+    random_shuffle: bool | None = False,
+    shuffle_after_epoch: bool | None = False,
+    shuffle_after_epoch_seed: int | None = None,
+    weights: _t.Any = None,
+    dont_use_mmap: _t.Any = None,
+    initial_fill: _t.Any = None,
+    lazy_init: _t.Any = None,
+    prefetch_queue_depth: _t.Any = None,
+    read_ahead: _t.Any = None,
+    skip_cached_images: _t.Any = None,
+    tensor_init_bytes: _t.Any = None,
+    quality: _t.Any = 50.0,
+    dtype: _h.DataType | None = ...,
+    max_values: int | None = 268435456,
+    manifest_filepaths: _h.ListOf[_h.Path],
+    downmix: bool | None = True,
+    sample_rate: _t.Any = -1.0,
+    min_duration: _t.Any = 0.0,
+    max_duration: _t.Any = 0.0,
+    read_sample_rate: bool | None = True,
+    read_text: bool | None = True,
+    read_idxs: bool | None = False,
+    normalize_text: _t.Any = None,
+) -> list[_DataNode]:
+    """Reads and decodes the speech that NeMo manifests list.
+
+    It gives the clips, and then those of their rates, texts and indices that are asked for. Each
+    line of a manifest is a JSON object with `audio_filepath`, and perhaps with `text`, and with
+    `offset` and `duration` in seconds.
+
+    Keyword Args:
+        device: 'cpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        num_shards: The number of parts that the data set is cut into.
+        shard_id: The part that the first epoch reads. "auto" takes it and `num_shards` from the
+            job's ranks, and makes `pad_last_batch` the default.
+        stick_to_shard: Reads the same part in every epoch, not the next one.
+        pad_last_batch: Repeats an epoch's last sample until all parts have as many whole
+            batches.
+        random_shuffle: Shuffles the whole part, anew in each epoch.
+        shuffle_after_epoch: Shuffles the whole data set before each epoch, alike on all ranks.
+        shuffle_after_epoch_seed: The seed for that. It must be the same on all ranks.
+        weights: A weight for each sample, or for the samples of each archive. Each sample of an
+            epoch is then drawn with replacement: from the whole data set, unless
+            `stick_to_shard` is set.
+        quality: The sinc filter has 3 lobes a side at 0, 16 at 50 and 64 at 100.
+        dtype: The output's type. Full scale is an integer's whole range, or -1 to 1 for floats.
+        max_values: A clip is refused if its length times its channels is more, before or after
+            resampling.
+        manifest_filepaths: The manifests.
+        downmix: Averages the channels, and gives the shape (length,) in place of (length,
+            channels).
+        sample_rate: If positive, the rate to resample to.
+        min_duration: Leaves out the lines with a shorter `duration`, or none.
+        max_duration: If positive, leaves out the lines with a longer one.
+        read_sample_rate: Gives each clip's rate in Hz.
+        read_text: Gives each clip's text, as UTF-8 bytes.
+        read_idxs: Gives each clip's index among those that are kept.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, dont_use_mmap,
+    initial_fill, lazy_init, prefetch_queue_depth, read_ahead, skip_cached_images,
+    tensor_init_bytes, normalize_text.
+    """
+
 def numpy(
     *,
     device: str | None = None,
@@ -220,7 +301,7 @@ def numpy(
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
     num_shards: int | None = 1,
-    shard_id: int | None = 0,
+    shard_id: _t.Any = 0,
     stick_to_shard: bool | None = False,
     pad_last_batch: bool | None = False,
     random_shuffle: bool | None = False,
@@ -238,12 +319,12 @@ def numpy(
     files: _h.ListOf[_h.Path] | None = None,
     file_filter: str | None = "*.npy",
     file_list: _h.Path | None = None,
-    roi_start: _h.ListOf[int] | _DataNode | None = None,
-    rel_roi_start: _h.ListOf[float] | _DataNode | None = None,
-    roi_end: _h.ListOf[int] | _DataNode | None = None,
-    rel_roi_end: _h.ListOf[float] | _DataNode | None = None,
-    roi_shape: _h.ListOf[int] | _DataNode | None = None,
-    rel_roi_shape: _h.ListOf[float] | _DataNode | None = None,
+    roi_start: _t.Any = None,
+    rel_roi_start: _t.Any = None,
+    roi_end: _t.Any = None,
+    rel_roi_end: _t.Any = None,
+    roi_shape: _t.Any = None,
+    rel_roi_shape: _t.Any = None,
     roi_axes: _h.ListOf[int] | None = None,
     out_of_bounds_policy: str | None = "error",
     fill_value: float | None = 0.0,
@@ -261,7 +342,8 @@ def numpy(
         preserve: Runs the operator even if nothing uses its outputs.
         seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
         num_shards: The number of parts that the data set is cut into.
-        shard_id: The part that the first epoch reads.
+        shard_id: The part that the first epoch reads. "auto" takes it and `num_shards` from the
+            job's ranks, and makes `pad_last_batch` the default.
         stick_to_shard: Reads the same part in every epoch, not the next one.
         pad_last_batch: Repeats an epoch's last sample until all parts have as many whole
             batches.
@@ -291,6 +373,67 @@ def numpy(
     tensor_init_bytes, cache_header_information, register_buffers, use_o_direct.
     """
 
+def sequence(
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    num_shards: int | None = 1,
+    shard_id: _t.Any = 0,
+    stick_to_shard: bool | None = False,
+    pad_last_batch: bool | None = False,
+    random_shuffle: bool | None = False,
+    shuffle_after_epoch: bool | None = False,
+    shuffle_after_epoch_seed: int | None = None,
+    weights: _t.Any = None,
+    dont_use_mmap: _t.Any = None,
+    initial_fill: _t.Any = None,
+    lazy_init: _t.Any = None,
+    prefetch_queue_depth: _t.Any = None,
+    read_ahead: _t.Any = None,
+    skip_cached_images: _t.Any = None,
+    tensor_init_bytes: _t.Any = None,
+    file_root: _h.Path,
+    sequence_length: int,
+    step: int | None = 1,
+    stride: int | None = 1,
+    image_type: _types.DALIImageType | None = ...,
+) -> _DataNode:
+    """Reads FHWC clips from image files, which it decodes.
+
+    Each subfolder of `file_root` holds the frames of one video, in the byte order of their names.
+    No clip reaches past a folder's last frame.
+
+    Keyword Args:
+        device: 'cpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        num_shards: The number of parts that the data set is cut into.
+        shard_id: The part that the first epoch reads. "auto" takes it and `num_shards` from the
+            job's ranks, and makes `pad_last_batch` the default.
+        stick_to_shard: Reads the same part in every epoch, not the next one.
+        pad_last_batch: Repeats an epoch's last sample until all parts have as many whole
+            batches.
+        random_shuffle: Shuffles the whole part, anew in each epoch.
+        shuffle_after_epoch: Shuffles the whole data set before each epoch, alike on all ranks.
+        shuffle_after_epoch_seed: The seed for that. It must be the same on all ranks.
+        weights: A weight for each sample, or for the samples of each archive. Each sample of an
+            epoch is then drawn with replacement: from the whole data set, unless
+            `stick_to_shard` is set.
+        file_root: The folder whose subfolders hold the frames.
+        sequence_length: The number of frames in a clip.
+        step: The distance between the starts of clips.
+        stride: The distance between a clip's frames.
+        image_type: The colour space.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, dont_use_mmap,
+    initial_fill, lazy_init, prefetch_queue_depth, read_ahead, skip_cached_images,
+    tensor_init_bytes.
+    """
+
 def tfrecord(
     *,
     device: str | None = None,
@@ -299,7 +442,7 @@ def tfrecord(
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
     num_shards: int | None = 1,
-    shard_id: int | None = 0,
+    shard_id: _t.Any = 0,
     stick_to_shard: bool | None = False,
     pad_last_batch: bool | None = False,
     random_shuffle: bool | None = False,
@@ -328,7 +471,8 @@ def tfrecord(
         preserve: Runs the operator even if nothing uses its outputs.
         seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
         num_shards: The number of parts that the data set is cut into.
-        shard_id: The part that the first epoch reads.
+        shard_id: The part that the first epoch reads. "auto" takes it and `num_shards` from the
+            job's ranks, and makes `pad_last_batch` the default.
         stick_to_shard: Reads the same part in every epoch, not the next one.
         pad_last_batch: Repeats an epoch's last sample until all parts have as many whole
             batches.
@@ -348,6 +492,231 @@ def tfrecord(
     tensor_init_bytes, use_o_direct.
     """
 
+def video(
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    num_shards: int | None = 1,
+    shard_id: _t.Any = 0,
+    stick_to_shard: bool | None = False,
+    pad_last_batch: bool | None = False,
+    random_shuffle: bool | None = False,
+    shuffle_after_epoch: bool | None = False,
+    shuffle_after_epoch_seed: int | None = None,
+    weights: _t.Any = None,
+    dont_use_mmap: _t.Any = None,
+    initial_fill: _t.Any = None,
+    lazy_init: _t.Any = None,
+    prefetch_queue_depth: _t.Any = None,
+    read_ahead: _t.Any = None,
+    skip_cached_images: _t.Any = None,
+    tensor_init_bytes: _t.Any = None,
+    adjust_orientation: bool | None = True,
+    max_values: int | None = 2147483648,
+    filenames: _h.ListOf[_h.Path] | None = None,
+    labels: _h.ListOf[int] | None = None,
+    file_root: _h.Path | None = None,
+    file_list: _h.Path | None = None,
+    sequence_length: int,
+    stride: int | None = 1,
+    step: int | None = -1,
+    image_type: _types.DALIImageType | None = ...,
+    enable_frame_num: _t.Any = "none",
+    enable_timestamps: bool | None = False,
+    dtype: _h.DataType | None = ...,
+    normalized: bool | None = False,
+    channels: int | None = 3,
+    pad_sequences: bool | None = False,
+    file_list_frame_num: bool | None = False,
+    file_list_include_preceding_frame: bool | None = False,
+    skip_vfr_check: _t.Any = None,
+    additional_decode_surfaces: _t.Any = None,
+) -> list[_DataNode]:
+    """Reads FHWC clips from video files. With device="gpu", NVDEC decodes what it can.
+
+    After the clips come the labels, if there are any, and the frame numbers and timestamps, if
+    they are asked for. The files may differ in size, codec and frame rate.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        num_shards: The number of parts that the data set is cut into.
+        shard_id: The part that the first epoch reads. "auto" takes it and `num_shards` from the
+            job's ranks, and makes `pad_last_batch` the default.
+        stick_to_shard: Reads the same part in every epoch, not the next one.
+        pad_last_batch: Repeats an epoch's last sample until all parts have as many whole
+            batches.
+        random_shuffle: Shuffles the whole part, anew in each epoch.
+        shuffle_after_epoch: Shuffles the whole data set before each epoch, alike on all ranks.
+        shuffle_after_epoch_seed: The seed for that. It must be the same on all ranks.
+        weights: A weight for each sample, or for the samples of each archive. Each sample of an
+            epoch is then drawn with replacement: from the whole data set, unless
+            `stick_to_shard` is set.
+        adjust_orientation: Turns the frames upright by the file's metadata. DALI does not.
+        max_values: A clip is refused if its frames times their pixels times 3 is more.
+        filenames: The files' names.
+        labels: The labels of `filenames`. An empty list numbers them.
+        file_root: A folder with a subfolder of videos for each class.
+        file_list: A text file with `name label [start [end]]` on each line. A negative start or
+            end counts from the video's end, and an end of 0 is that end.
+        sequence_length: The number of frames in a clip.
+        stride: The distance between a clip's frames.
+        step: The distance between the starts of clips. If not positive, `sequence_length *
+            stride`.
+        image_type: The colour space. YCbCr gives the file's own values.
+        enable_frame_num: Adds an output with the number of the first frame ("scalar" or True),
+            or of each ("sequence"). Padding has -1.
+        enable_timestamps: Adds an output with each frame's time in seconds after the file's
+            first. Padding has -1.
+        dtype: The pixels' type.
+        normalized: Scales floats so that white is 1, not 255.
+        channels: The number of channels, which must be 3.
+        pad_sequences: Keeps the clips that reach past the end, and pads them with 0.
+        file_list_frame_num: Takes the file list's ranges as frames, not as seconds.
+        file_list_include_preceding_frame: Rounds a range in seconds outwards to frames, not
+            inwards.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, dont_use_mmap,
+    initial_fill, lazy_init, prefetch_queue_depth, read_ahead, skip_cached_images,
+    tensor_init_bytes, skip_vfr_check, additional_decode_surfaces.
+    """
+
+def video_resize(
+    *,
+    device: str | None = None,
+    name: str | None = None,
+    preserve: bool | None = False,
+    bytes_per_sample_hint: _t.Any = None,
+    seed: int | None = None,
+    num_shards: int | None = 1,
+    shard_id: _t.Any = 0,
+    stick_to_shard: bool | None = False,
+    pad_last_batch: bool | None = False,
+    random_shuffle: bool | None = False,
+    shuffle_after_epoch: bool | None = False,
+    shuffle_after_epoch_seed: int | None = None,
+    weights: _t.Any = None,
+    dont_use_mmap: _t.Any = None,
+    initial_fill: _t.Any = None,
+    lazy_init: _t.Any = None,
+    prefetch_queue_depth: _t.Any = None,
+    read_ahead: _t.Any = None,
+    skip_cached_images: _t.Any = None,
+    tensor_init_bytes: _t.Any = None,
+    adjust_orientation: bool | None = True,
+    max_values: int | None = 2147483648,
+    filenames: _h.ListOf[_h.Path] | None = None,
+    labels: _h.ListOf[int] | None = None,
+    file_root: _h.Path | None = None,
+    file_list: _h.Path | None = None,
+    sequence_length: int,
+    stride: int | None = 1,
+    step: int | None = -1,
+    image_type: _types.DALIImageType | None = ...,
+    enable_frame_num: _t.Any = "none",
+    enable_timestamps: bool | None = False,
+    dtype: _h.DataType | None = ...,
+    normalized: bool | None = False,
+    channels: int | None = 3,
+    pad_sequences: bool | None = False,
+    file_list_frame_num: bool | None = False,
+    file_list_include_preceding_frame: bool | None = False,
+    skip_vfr_check: _t.Any = None,
+    interp_type: _t.Any = ...,
+    min_filter: _t.Any = None,
+    mag_filter: _t.Any = None,
+    antialias: bool | None = True,
+    minibatch_size: _t.Any = None,
+    temp_buffer_hint: _t.Any = None,
+    mode: str | None = "default",
+    max_size: _h.ListOf[float] | None = None,
+    subpixel_scale: bool | None = True,
+    roi_start: _t.Any = None,
+    roi_end: _t.Any = None,
+    roi_relative: bool | None = False,
+    size: _t.Any = None,
+    resize_x: _t.Any = None,
+    resize_y: _t.Any = None,
+    resize_z: _t.Any = None,
+    resize_shorter: _t.Any = None,
+    resize_longer: _t.Any = None,
+    additional_decode_surfaces: _t.Any = None,
+) -> list[_DataNode]:
+    """Reads clips as `readers.video` does, and resizes them as `resize` does.
+
+    Keyword Args:
+        device: 'cpu' or 'gpu'.
+        name: Lets other calls refer to this operator.
+        preserve: Runs the operator even if nothing uses its outputs.
+        seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
+        num_shards: The number of parts that the data set is cut into.
+        shard_id: The part that the first epoch reads. "auto" takes it and `num_shards` from the
+            job's ranks, and makes `pad_last_batch` the default.
+        stick_to_shard: Reads the same part in every epoch, not the next one.
+        pad_last_batch: Repeats an epoch's last sample until all parts have as many whole
+            batches.
+        random_shuffle: Shuffles the whole part, anew in each epoch.
+        shuffle_after_epoch: Shuffles the whole data set before each epoch, alike on all ranks.
+        shuffle_after_epoch_seed: The seed for that. It must be the same on all ranks.
+        weights: A weight for each sample, or for the samples of each archive. Each sample of an
+            epoch is then drawn with replacement: from the whole data set, unless
+            `stick_to_shard` is set.
+        adjust_orientation: Turns the frames upright by the file's metadata. DALI does not.
+        max_values: A clip is refused if its frames times their pixels times 3 is more.
+        filenames: The files' names.
+        labels: The labels of `filenames`. An empty list numbers them.
+        file_root: A folder with a subfolder of videos for each class.
+        file_list: A text file with `name label [start [end]]` on each line. A negative start or
+            end counts from the video's end, and an end of 0 is that end.
+        sequence_length: The number of frames in a clip.
+        stride: The distance between a clip's frames.
+        step: The distance between the starts of clips. If not positive, `sequence_length *
+            stride`.
+        image_type: The colour space. YCbCr gives the file's own values.
+        enable_frame_num: Adds an output with the number of the first frame ("scalar" or True),
+            or of each ("sequence"). Padding has -1.
+        enable_timestamps: Adds an output with each frame's time in seconds after the file's
+            first. Padding has -1.
+        dtype: The pixels' type.
+        normalized: Scales floats so that white is 1, not 255.
+        channels: The number of channels, which must be 3.
+        pad_sequences: Keeps the clips that reach past the end, and pads them with 0.
+        file_list_frame_num: Takes the file list's ranges as frames, not as seconds.
+        file_list_include_preceding_frame: Rounds a range in seconds outwards to frames, not
+            inwards.
+        interp_type: The filter. May be a DataNode.
+        min_filter: The filter for shrinking, in place of `interp_type`. May be a DataNode.
+        mag_filter: The filter for enlarging, in place of `interp_type`. May be a DataNode.
+        antialias: Widens the filter when shrinking, unless it is INTERP_NN.
+        mode: An axis without a size follows the others ("default") or stays as it is
+            ("stretch"). "not_larger" and "not_smaller" keep the proportions and take the size
+            as a bound.
+        max_size: A bound on the output's size: one, or one for each axis.
+        subpixel_scale: Keeps the exact scale of a fractional size, about the centre.
+        roi_start: Where the region to resize starts. It mirrors if that is after its end. May
+            be a DataNode.
+        roi_end: Where the region ends. May be a DataNode.
+        roi_relative: Takes the region as shares of the input, not as pixels.
+        size: The output's (H, W) or (D, H, W). One number serves all axes. May be a DataNode.
+        resize_x: The output's width. May be a DataNode.
+        resize_y: The output's height. May be a DataNode.
+        resize_z: The output's depth. May be a DataNode.
+        resize_shorter: The size of the shorter side. The others keep their proportion. May be a
+            DataNode.
+        resize_longer: The size of the longer side. The others keep their proportion. May be a
+            DataNode.
+
+    Accepted for DALI's sake, without effect: bytes_per_sample_hint, dont_use_mmap,
+    initial_fill, lazy_init, prefetch_queue_depth, read_ahead, skip_cached_images,
+    tensor_init_bytes, skip_vfr_check, minibatch_size, temp_buffer_hint,
+    additional_decode_surfaces.
+    """
+
 def webdataset(
     *,
     device: str | None = None,
@@ -356,7 +725,7 @@ def webdataset(
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
     num_shards: int | None = 1,
-    shard_id: int | None = 0,
+    shard_id: _t.Any = 0,
     stick_to_shard: bool | None = False,
     pad_last_batch: bool | None = False,
     random_shuffle: bool | None = False,
@@ -388,7 +757,8 @@ def webdataset(
         preserve: Runs the operator even if nothing uses its outputs.
         seed: Fixes this operator's draws. Without it they follow from the pipeline's seed.
         num_shards: The number of parts that the data set is cut into.
-        shard_id: The part that the first epoch reads.
+        shard_id: The part that the first epoch reads. "auto" takes it and `num_shards` from the
+            job's ranks, and makes `pad_last_batch` the default.
         stick_to_shard: Reads the same part in every epoch, not the next one.
         pad_last_batch: Repeats an epoch's last sample until all parts have as many whole
             batches.

@@ -18,6 +18,33 @@ from headrace.ops import reductions as reductions
 from headrace.ops import segmentation as segmentation
 from headrace.ops import transforms as transforms
 
+AudioDecoder = _ops.decoders.Audio
+
+class AudioResample(_OperatorClass):
+    """`fn.audio_resample` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        quality: _t.Any = 50.0,
+        in_rate: _t.Any = None,
+        out_rate: _t.Any = None,
+        scale: _t.Any = None,
+        out_length: _t.Any = None,
+        dtype: _h.DataType | None = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 class BBoxPaste(_OperatorClass):
     """`fn.bbox_paste` as a class. That describes the arguments."""
     def __init__(
@@ -29,9 +56,9 @@ class BBoxPaste(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         ltrb: bool | None = False,
-        ratio: float | _DataNode | None = None,
-        paste_x: float | _DataNode | None = 0.5,
-        paste_y: float | _DataNode | None = 0.5,
+        ratio: _t.Any = None,
+        paste_x: _t.Any = 0.5,
+        paste_y: _t.Any = 0.5,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -51,13 +78,13 @@ class BBoxRotate(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        angle: float | _DataNode | None = None,
-        input_shape: _h.ListOf[int] | _DataNode | None = None,
+        angle: _t.Any = None,
+        input_shape: _t.Any = None,
         shape_layout: str | None = "HW",
         bbox_layout: str | None = "xyXY",
         bbox_normalized: bool | None = True,
         keep_size: bool | None = False,
-        size: _h.ListOf[float] | _DataNode | None = None,
+        size: _t.Any = None,
         mode: str | None = "expand",
         remove_threshold: _t.Any = 0.1,
         seed: _t.Any = None,
@@ -98,8 +125,8 @@ class BbFlip(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         ltrb: bool | None = False,
-        horizontal: int | _DataNode | None = 1,
-        vertical: int | _DataNode | None = 0,
+        horizontal: _t.Any = 1,
+        vertical: _t.Any = 0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -122,7 +149,7 @@ class BoxEncoder(_OperatorClass):
         anchors: _t.Any = None,
         criteria: _t.Any = 0.5,
         offset: bool | None = False,
-        scale: float | None = 1.0,
+        scale: _t.Any = 1.0,
         means: _t.Any = ...,
         stds: _t.Any = ...,
         seed: _t.Any = None,
@@ -147,8 +174,8 @@ class Brightness(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         dtype: _h.DataType | None = None,
-        brightness: float | _DataNode | None = 1.0,
-        brightness_shift: float | _DataNode | None = 0.0,
+        brightness: _t.Any = 1.0,
+        brightness_shift: _t.Any = 0.0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -169,10 +196,10 @@ class BrightnessContrast(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         dtype: _h.DataType | None = None,
-        contrast: float | _DataNode | None = 1.0,
-        contrast_center: float | _DataNode | None = 0.5,
-        brightness: float | _DataNode | None = 1.0,
-        brightness_shift: float | _DataNode | None = 0.0,
+        contrast: _t.Any = 1.0,
+        contrast_center: _t.Any = 0.5,
+        brightness: _t.Any = 1.0,
+        brightness_shift: _t.Any = 0.0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -303,10 +330,10 @@ class ColorTwist(_OperatorClass):
         bytes_per_sample_hint: _t.Any = None,
         dtype: _h.DataType | None = None,
         image_type: _t.Any = None,
-        saturation: float | _DataNode | None = 1.0,
-        hue: float | _DataNode | None = 0.0,
-        contrast: float | _DataNode | None = 1.0,
-        brightness: float | _DataNode | None = 1.0,
+        saturation: _t.Any = 1.0,
+        hue: _t.Any = 0.0,
+        contrast: _t.Any = 1.0,
+        brightness: _t.Any = 1.0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -346,8 +373,8 @@ class Contrast(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         dtype: _h.DataType | None = None,
-        contrast: float | _DataNode | None = 1.0,
-        contrast_center: float | _DataNode | None = 0.5,
+        contrast: _t.Any = 1.0,
+        contrast_center: _t.Any = 0.5,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -368,12 +395,12 @@ class CoordFlip(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         layout: str | None = "",
-        flip_x: int | _DataNode | None = 1,
-        flip_y: int | _DataNode | None = 0,
-        flip_z: int | _DataNode | None = 0,
-        center_x: float | _DataNode | None = 0.5,
-        center_y: float | _DataNode | None = 0.5,
-        center_z: float | _DataNode | None = 0.5,
+        flip_x: _t.Any = 1,
+        flip_y: _t.Any = 0,
+        flip_z: _t.Any = 0,
+        center_x: _t.Any = 0.5,
+        center_y: _t.Any = 0.5,
+        center_z: _t.Any = 0.5,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -437,13 +464,13 @@ class Crop(_OperatorClass):
         bytes_per_sample_hint: _t.Any = None,
         out_of_bounds_policy: str | None = "error",
         fill_values: _h.ListOf[float] | None = ...,
-        crop: _h.ListOf[float] | _DataNode | None = None,
-        crop_w: float | _DataNode | None = None,
-        crop_h: float | _DataNode | None = None,
-        crop_d: float | _DataNode | None = None,
-        crop_pos_x: float | _DataNode | None = 0.5,
-        crop_pos_y: float | _DataNode | None = 0.5,
-        crop_pos_z: float | _DataNode | None = 0.5,
+        crop: _t.Any = None,
+        crop_w: _t.Any = None,
+        crop_h: _t.Any = None,
+        crop_d: _t.Any = None,
+        crop_pos_x: _t.Any = 0.5,
+        crop_pos_y: _t.Any = 0.5,
+        crop_pos_z: _t.Any = 0.5,
         rounding: str | None = "round",
         image_type: _t.Any = None,
         dtype: _h.DataType | None = None,
@@ -469,20 +496,20 @@ class CropMirrorNormalize(_OperatorClass):
         bytes_per_sample_hint: _t.Any = None,
         out_of_bounds_policy: str | None = "error",
         fill_values: _h.ListOf[float] | None = ...,
-        crop: _h.ListOf[float] | _DataNode | None = None,
-        crop_w: float | _DataNode | None = None,
-        crop_h: float | _DataNode | None = None,
-        crop_d: float | _DataNode | None = None,
-        crop_pos_x: float | _DataNode | None = 0.5,
-        crop_pos_y: float | _DataNode | None = 0.5,
-        crop_pos_z: float | _DataNode | None = 0.5,
+        crop: _t.Any = None,
+        crop_w: _t.Any = None,
+        crop_h: _t.Any = None,
+        crop_d: _t.Any = None,
+        crop_pos_x: _t.Any = 0.5,
+        crop_pos_y: _t.Any = 0.5,
+        crop_pos_z: _t.Any = 0.5,
         rounding: str | None = "round",
         image_type: _t.Any = None,
-        mirror: int | _DataNode | None = 0,
-        mean: _h.ListOf[float] | _DataNode | None = ...,
-        std: _h.ListOf[float] | _DataNode | None = ...,
-        scale: float | None = 1.0,
-        shift: float | None = 0.0,
+        mirror: _t.Any = 0,
+        mean: _t.Any = ...,
+        std: _t.Any = ...,
+        scale: _t.Any = 1.0,
+        shift: _t.Any = 0.0,
         dtype: _h.DataType | None = ...,
         output_layout: str | None = "CHW",
         pad_output: bool | None = False,
@@ -507,10 +534,10 @@ class Cutmix(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         seed: int | None = None,
-        alpha: float | _DataNode | None = 1.0,
+        alpha: _t.Any = 1.0,
         num_classes: int | None = None,
-        probability: float | _DataNode | None = 1.0,
-        label_smoothing: float | None = 0.0,
+        probability: _t.Any = 1.0,
+        label_smoothing: _t.Any = 0.0,
     ) -> None: ...
     @_t.overload
     def __call__(
@@ -619,7 +646,7 @@ class Erase(_OperatorClass):
         axis_names: str | None = "HW",
         anchor: _t.Any = ...,
         shape: _t.Any = ...,
-        fill_value: _h.ListOf[float] | _DataNode | None = ...,
+        fill_value: _t.Any = ...,
         centered_anchor: bool | None = False,
         normalized_anchor: bool | None = False,
         normalized_shape: bool | None = False,
@@ -697,7 +724,7 @@ class Filter(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         dtype: _h.DataType | None = None,
-        anchor: _h.ListOf[int] | _DataNode | None = ...,
+        anchor: _t.Any = ...,
         border: str | None = "reflect_101",
         mode: str | None = "same",
         seed: _t.Any = None,
@@ -726,9 +753,9 @@ class Flip(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        horizontal: int | _DataNode | None = 1,
-        vertical: int | _DataNode | None = 0,
-        depthwise: int | _DataNode | None = 0,
+        horizontal: _t.Any = 1,
+        vertical: _t.Any = 0,
+        depthwise: _t.Any = 0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -748,7 +775,7 @@ class Full(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        shape: _h.ListOf[int] | _DataNode | None = None,
+        shape: _t.Any = None,
         layout: str | None = None,
         seed: _t.Any = None,
     ) -> None: ...
@@ -791,8 +818,8 @@ class GaussianBlur(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         dtype: _h.DataType | None = None,
-        sigma: _h.ListOf[float] | _DataNode | None = ...,
-        window_size: _h.ListOf[int] | _DataNode | None = ...,
+        sigma: _t.Any = ...,
+        window_size: _t.Any = ...,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -832,11 +859,11 @@ class GridMask(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        tile: int | _DataNode | None = 100,
-        ratio: float | _DataNode | None = 0.5,
-        angle: float | _DataNode | None = 0.0,
-        shift_x: float | _DataNode | None = 0.0,
-        shift_y: float | _DataNode | None = 0.0,
+        tile: _t.Any = 100,
+        ratio: _t.Any = 0.5,
+        angle: _t.Any = 0.0,
+        shift_x: _t.Any = 0.0,
+        shift_y: _t.Any = 0.0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -858,9 +885,9 @@ class Hsv(_OperatorClass):
         bytes_per_sample_hint: _t.Any = None,
         dtype: _h.DataType | None = ...,
         image_type: _t.Any = None,
-        saturation: float | _DataNode | None = 1.0,
-        hue: float | _DataNode | None = 0.0,
-        value: float | _DataNode | None = 1.0,
+        saturation: _t.Any = 1.0,
+        hue: _t.Any = 0.0,
+        value: _t.Any = 1.0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -882,7 +909,7 @@ class Hue(_OperatorClass):
         bytes_per_sample_hint: _t.Any = None,
         dtype: _h.DataType | None = None,
         image_type: _t.Any = None,
-        hue: float | _DataNode | None = 0.0,
+        hue: _t.Any = 0.0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -907,7 +934,7 @@ class JpegCompressionDistortion(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        quality: int | _DataNode | None = 50,
+        quality: _t.Any = 50,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -928,9 +955,9 @@ class Laplacian(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         dtype: _h.DataType | None = None,
-        window_size: _h.ListOf[int] | _DataNode | None = ...,
-        smoothing_size: _h.ListOf[int] | _DataNode | None = None,
-        scale: _h.ListOf[float] | _DataNode | None = ...,
+        window_size: _t.Any = ...,
+        smoothing_size: _t.Any = None,
+        scale: _t.Any = ...,
         normalized_kernel: bool | None = False,
         seed: _t.Any = None,
     ) -> None: ...
@@ -965,7 +992,56 @@ class LookupTable(_OperatorClass):
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
     ) -> _t.Any: ...
 
+class MFCC(_OperatorClass):
+    """`fn.mfcc` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        n_mfcc: int | None = 20,
+        axis: int | None = 0,
+        dct_type: int | None = 2,
+        normalize: bool | None = False,
+        lifter: _t.Any = 0.0,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 MXNetReader = _ops.readers.MXNet
+
+class MelFilterBank(_OperatorClass):
+    """`fn.mel_filter_bank` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        nfilter: int | None = 128,
+        sample_rate: _t.Any = 44100.0,
+        freq_low: _t.Any = 0.0,
+        freq_high: _t.Any = 0.0,
+        mel_formula: str | None = "slaney",
+        normalize: bool | None = True,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
 
 class Mixup(_OperatorClass):
     """`fn.mixup` as a class. That describes the arguments."""
@@ -978,10 +1054,10 @@ class Mixup(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         seed: int | None = None,
-        alpha: float | _DataNode | None = 1.0,
+        alpha: _t.Any = 1.0,
         num_classes: int | None = None,
-        probability: float | _DataNode | None = 1.0,
-        label_smoothing: float | None = 0.0,
+        probability: _t.Any = 1.0,
+        label_smoothing: _t.Any = 0.0,
         dtype: _h.DataType | None = None,
     ) -> None: ...
     @_t.overload
@@ -1010,12 +1086,37 @@ class MultiPaste(_OperatorClass):
         out_anchors_rel: _t.Any = None,
         shapes: _t.Any = None,
         shapes_rel: _t.Any = None,
-        output_size: _h.ListOf[int] | _DataNode | None = None,
+        output_size: _t.Any = None,
         dtype: _h.DataType | None = None,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
     def __call__(self, input: _h.Input, /, *inputs: _h.Input, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+NemoAsrReader = _ops.readers.NemoAsr
+
+class NonsilentRegion(_OperatorClass):
+    """`fn.nonsilent_region` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        cutoff_db: _t.Any = -60.0,
+        reference_power: _t.Any = 0.0,
+        window_length: int | None = 2048,
+        reset_interval: _t.Any = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> list[_DataNode]: ...
     @_t.overload
     def __call__(
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
@@ -1038,9 +1139,9 @@ class Normalize(_OperatorClass):
         mean: _t.Any = None,
         stddev: _t.Any = None,
         batch: bool | None = False,
-        scale: float | None = 1.0,
-        shift: float | None = 0.0,
-        epsilon: float | None = 0.0,
+        scale: _t.Any = 1.0,
+        shift: _t.Any = 0.0,
+        epsilon: _t.Any = 0.0,
         ddof: int | None = 0,
         dtype: _h.DataType | None = ...,
         seed: _t.Any = None,
@@ -1089,7 +1190,7 @@ class Ones(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        shape: _h.ListOf[int] | _DataNode | None = None,
+        shape: _t.Any = None,
         layout: str | None = None,
         dtype: _h.DataType | None = ...,
         seed: _t.Any = None,
@@ -1126,11 +1227,11 @@ class Pad(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        axes: _h.ListOf[int] | _DataNode | None = None,
+        axes: _t.Any = None,
         axis_names: str | None = None,
-        shape: _h.ListOf[int] | _DataNode | None = None,
-        align: _h.ListOf[int] | _DataNode | None = None,
-        fill_value: float | _DataNode | None = 0.0,
+        shape: _t.Any = None,
+        align: _t.Any = None,
+        fill_value: _t.Any = 0.0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -1150,11 +1251,11 @@ class Paste(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        ratio: float | _DataNode | None = None,
+        ratio: _t.Any = None,
         fill_value: _h.ListOf[float] | None = None,
-        paste_x: float | _DataNode | None = 0.5,
-        paste_y: float | _DataNode | None = 0.5,
-        min_canvas_size: float | _DataNode | None = 0.0,
+        paste_x: _t.Any = 0.5,
+        paste_y: _t.Any = 0.5,
+        min_canvas_size: _t.Any = 0.0,
         n_channels: int | None = 3,
         seed: _t.Any = None,
     ) -> None: ...
@@ -1217,7 +1318,51 @@ class PermuteBatch(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        indices: _h.ListOf[int] | _DataNode | None = None,
+        indices: _t.Any = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class PowerSpectrum(_OperatorClass):
+    """`fn.power_spectrum` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        nfft: int | None = None,
+        axis: int | None = -1,
+        power: int | None = 2,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class PreemphasisFilter(_OperatorClass):
+    """`fn.preemphasis_filter` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        preemph_coeff: _t.Any = 0.97,
+        border: str | None = "clamp",
+        dtype: _h.DataType | None = ...,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -1261,11 +1406,11 @@ class ROIRandomCrop(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         seed: int | None = None,
-        crop_shape: _h.ListOf[int] | _DataNode | None = None,
-        roi_start: _h.ListOf[int] | _DataNode | None = None,
-        roi_end: _h.ListOf[int] | _DataNode | None = None,
-        roi_shape: _h.ListOf[int] | _DataNode | None = None,
-        in_shape: _h.ListOf[int] | _DataNode | None = None,
+        crop_shape: _t.Any = None,
+        roi_start: _t.Any = None,
+        roi_end: _t.Any = None,
+        roi_shape: _t.Any = None,
+        in_shape: _t.Any = None,
     ) -> None: ...
     @_t.overload
     def __call__(self, input: _h.Input | None = None, /, **arguments: _t.Any) -> _DataNode: ...
@@ -1292,8 +1437,8 @@ class RandomBBoxCrop(_OperatorClass):
         allow_no_crop: bool | None = True,
         scaling: _t.Any = ...,
         aspect_ratio: _t.Any = ...,
-        crop_shape: _h.ListOf[int] | _DataNode | None = None,
-        input_shape: _h.ListOf[int] | _DataNode | None = None,
+        crop_shape: _t.Any = None,
+        input_shape: _t.Any = None,
         shape_layout: str | None = None,
         bbox_layout: _t.Any = None,
         ltrb: bool | None = True,
@@ -1343,9 +1488,9 @@ class RandomResizedCrop(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        interp_type: _types.DALIInterpType | _DataNode | None = ...,
-        min_filter: _types.DALIInterpType | _DataNode | None = None,
-        mag_filter: _types.DALIInterpType | _DataNode | None = None,
+        interp_type: _t.Any = ...,
+        min_filter: _t.Any = None,
+        mag_filter: _t.Any = None,
         antialias: bool | None = True,
         dtype: _h.DataType | None = None,
         minibatch_size: _t.Any = None,
@@ -1373,9 +1518,9 @@ class Reinterpret(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        shape: _h.ListOf[int] | _DataNode | None = None,
-        rel_shape: _h.ListOf[float] | _DataNode | None = None,
-        src_dims: _h.ListOf[int] | _DataNode | None = None,
+        shape: _t.Any = None,
+        rel_shape: _t.Any = None,
+        src_dims: _t.Any = None,
         layout: str | None = None,
         dtype: _h.DataType | None = None,
         seed: _t.Any = None,
@@ -1399,9 +1544,9 @@ class Reshape(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        shape: _h.ListOf[int] | _DataNode | None = None,
-        rel_shape: _h.ListOf[float] | _DataNode | None = None,
-        src_dims: _h.ListOf[int] | _DataNode | None = None,
+        shape: _t.Any = None,
+        rel_shape: _t.Any = None,
+        src_dims: _t.Any = None,
         layout: str | None = None,
         seed: _t.Any = None,
     ) -> None: ...
@@ -1424,9 +1569,9 @@ class Resize(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        interp_type: _types.DALIInterpType | _DataNode | None = ...,
-        min_filter: _types.DALIInterpType | _DataNode | None = None,
-        mag_filter: _types.DALIInterpType | _DataNode | None = None,
+        interp_type: _t.Any = ...,
+        min_filter: _t.Any = None,
+        mag_filter: _t.Any = None,
         antialias: bool | None = True,
         dtype: _h.DataType | None = None,
         minibatch_size: _t.Any = None,
@@ -1434,15 +1579,15 @@ class Resize(_OperatorClass):
         mode: str | None = "default",
         max_size: _h.ListOf[float] | None = None,
         subpixel_scale: bool | None = True,
-        roi_start: _h.ListOf[float] | _DataNode | None = None,
-        roi_end: _h.ListOf[float] | _DataNode | None = None,
+        roi_start: _t.Any = None,
+        roi_end: _t.Any = None,
         roi_relative: bool | None = False,
-        size: _h.ListOf[float] | _DataNode | None = None,
-        resize_x: float | _DataNode | None = None,
-        resize_y: float | _DataNode | None = None,
-        resize_z: float | _DataNode | None = None,
-        resize_shorter: float | _DataNode | None = None,
-        resize_longer: float | _DataNode | None = None,
+        size: _t.Any = None,
+        resize_x: _t.Any = None,
+        resize_y: _t.Any = None,
+        resize_z: _t.Any = None,
+        resize_shorter: _t.Any = None,
+        resize_longer: _t.Any = None,
         save_attrs: bool | None = False,
         image_type: _t.Any = None,
         seed: _t.Any = None,
@@ -1464,9 +1609,9 @@ class ResizeCropMirror(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        interp_type: _types.DALIInterpType | _DataNode | None = ...,
-        min_filter: _types.DALIInterpType | _DataNode | None = None,
-        mag_filter: _types.DALIInterpType | _DataNode | None = None,
+        interp_type: _t.Any = ...,
+        min_filter: _t.Any = None,
+        mag_filter: _t.Any = None,
         antialias: bool | None = True,
         dtype: _h.DataType | None = None,
         minibatch_size: _t.Any = None,
@@ -1474,24 +1619,24 @@ class ResizeCropMirror(_OperatorClass):
         mode: str | None = "default",
         max_size: _h.ListOf[float] | None = None,
         subpixel_scale: bool | None = True,
-        roi_start: _h.ListOf[float] | _DataNode | None = None,
-        roi_end: _h.ListOf[float] | _DataNode | None = None,
+        roi_start: _t.Any = None,
+        roi_end: _t.Any = None,
         roi_relative: bool | None = False,
-        size: _h.ListOf[float] | _DataNode | None = None,
-        resize_x: float | _DataNode | None = None,
-        resize_y: float | _DataNode | None = None,
-        resize_z: float | _DataNode | None = None,
-        resize_shorter: float | _DataNode | None = None,
-        resize_longer: float | _DataNode | None = None,
-        crop: _h.ListOf[float] | _DataNode | None = None,
-        crop_w: float | _DataNode | None = None,
-        crop_h: float | _DataNode | None = None,
-        crop_d: float | _DataNode | None = None,
-        crop_pos_x: float | _DataNode | None = 0.5,
-        crop_pos_y: float | _DataNode | None = 0.5,
-        crop_pos_z: float | _DataNode | None = 0.5,
+        size: _t.Any = None,
+        resize_x: _t.Any = None,
+        resize_y: _t.Any = None,
+        resize_z: _t.Any = None,
+        resize_shorter: _t.Any = None,
+        resize_longer: _t.Any = None,
+        crop: _t.Any = None,
+        crop_w: _t.Any = None,
+        crop_h: _t.Any = None,
+        crop_d: _t.Any = None,
+        crop_pos_x: _t.Any = 0.5,
+        crop_pos_y: _t.Any = 0.5,
+        crop_pos_z: _t.Any = 0.5,
         rounding: str | None = "round",
-        mirror: int | _DataNode | None = 0,
+        mirror: _t.Any = 0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -1511,12 +1656,12 @@ class Rotate(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        size: _h.ListOf[float] | _DataNode | None = None,
+        size: _t.Any = None,
         dtype: _h.DataType | None = None,
         fill_value: float | None = None,
         interp_type: _types.DALIInterpType | None = ...,
-        angle: float | _DataNode | None = None,
-        axis: _h.ListOf[float] | _DataNode | None = None,
+        angle: _t.Any = None,
+        axis: _t.Any = None,
         keep_size: bool | None = False,
         output_dtype: _h.DataType | None = None,
         seed: _t.Any = None,
@@ -1562,7 +1707,7 @@ class Saturation(_OperatorClass):
         bytes_per_sample_hint: _t.Any = None,
         dtype: _h.DataType | None = None,
         image_type: _t.Any = None,
-        saturation: float | _DataNode | None = 1.0,
+        saturation: _t.Any = 1.0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -1571,6 +1716,8 @@ class Saturation(_OperatorClass):
     def __call__(
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
     ) -> _t.Any: ...
+
+SequenceReader = _ops.readers.Sequence
 
 class SequenceRearrange(_OperatorClass):
     """`fn.sequence_rearrange` as a class. That describes the arguments."""
@@ -1582,7 +1729,7 @@ class SequenceRearrange(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        new_order: _h.ListOf[int] | _DataNode | None = None,
+        new_order: _t.Any = None,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -1625,14 +1772,14 @@ class Slice(_OperatorClass):
         bytes_per_sample_hint: _t.Any = None,
         out_of_bounds_policy: str | None = "error",
         fill_values: _h.ListOf[float] | None = ...,
-        axes: _h.ListOf[int] | _DataNode | None = None,
+        axes: _t.Any = None,
         axis_names: str | None = "WH",
-        start: _h.ListOf[int] | _DataNode | None = None,
-        rel_start: _h.ListOf[float] | _DataNode | None = None,
-        end: _h.ListOf[int] | _DataNode | None = None,
-        rel_end: _h.ListOf[float] | _DataNode | None = None,
-        shape: _h.ListOf[int] | _DataNode | None = None,
-        rel_shape: _h.ListOf[float] | _DataNode | None = None,
+        start: _t.Any = None,
+        rel_start: _t.Any = None,
+        end: _t.Any = None,
+        rel_end: _t.Any = None,
+        shape: _t.Any = None,
+        rel_shape: _t.Any = None,
         normalized_anchor: bool | None = True,
         normalized_shape: bool | None = True,
         dtype: _h.DataType | None = None,
@@ -1654,6 +1801,33 @@ class Slice(_OperatorClass):
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
     ) -> _t.Any: ...
 
+class Spectrogram(_OperatorClass):
+    """`fn.spectrogram` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        nfft: int | None = None,
+        window_length: int | None = 512,
+        window_step: int | None = 256,
+        window_fn: _t.Any = None,
+        power: int | None = 2,
+        center_windows: bool | None = True,
+        reflect_padding: bool | None = True,
+        layout: str | None = "ft",
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 class Squeeze(_OperatorClass):
     """`fn.squeeze` as a class. That describes the arguments."""
     def __init__(
@@ -1664,7 +1838,7 @@ class Squeeze(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        axes: _h.ListOf[int] | _DataNode | None = None,
+        axes: _t.Any = None,
         axis_names: str | None = None,
         seed: _t.Any = None,
     ) -> None: ...
@@ -1708,9 +1882,9 @@ class TensorResize(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        interp_type: _types.DALIInterpType | _DataNode | None = ...,
-        min_filter: _types.DALIInterpType | _DataNode | None = None,
-        mag_filter: _types.DALIInterpType | _DataNode | None = None,
+        interp_type: _t.Any = ...,
+        min_filter: _t.Any = None,
+        mag_filter: _t.Any = None,
         antialias: bool | None = True,
         dtype: _h.DataType | None = None,
         minibatch_size: _t.Any = None,
@@ -1718,15 +1892,37 @@ class TensorResize(_OperatorClass):
         mode: str | None = "default",
         max_size: _h.ListOf[float] | None = None,
         subpixel_scale: bool | None = True,
-        roi_start: _h.ListOf[float] | _DataNode | None = None,
-        roi_end: _h.ListOf[float] | _DataNode | None = None,
+        roi_start: _t.Any = None,
+        roi_end: _t.Any = None,
         roi_relative: bool | None = False,
-        sizes: _h.ListOf[float] | _DataNode | None = None,
-        scales: _h.ListOf[float] | _DataNode | None = None,
+        sizes: _t.Any = None,
+        scales: _t.Any = None,
         axes: _h.ListOf[int] | None = None,
         axis_names: str | None = None,
         size_rounding: str | None = "round",
-        alignment: _h.ListOf[float] | _DataNode | None = ...,
+        alignment: _t.Any = ...,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class ToDecibels(_OperatorClass):
+    """`fn.to_decibels` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        multiplier: _t.Any = 10.0,
+        reference: _t.Any = 0.0,
+        cutoff_db: float | None = -200.0,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -1761,6 +1957,8 @@ class Transpose(_OperatorClass):
     ) -> _t.Any: ...
 
 Uniform = _ops.random.Uniform
+VideoReader = _ops.readers.Video
+VideoReaderResize = _ops.readers.VideoResize
 
 class WarpAffine(_OperatorClass):
     """`fn.warp_affine` as a class. That describes the arguments."""
@@ -1772,7 +1970,7 @@ class WarpAffine(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        size: _h.ListOf[float] | _DataNode | None = None,
+        size: _t.Any = None,
         matrix: _t.Any = None,
         inverse_map: bool | None = True,
         dtype: _h.DataType | None = None,
@@ -1800,7 +1998,7 @@ class Zeros(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        shape: _h.ListOf[int] | _DataNode | None = None,
+        shape: _t.Any = None,
         layout: str | None = None,
         dtype: _h.DataType | None = ...,
         seed: _t.Any = None,

@@ -7,6 +7,30 @@ from headrace._graph.nodes import DataNode as _DataNode
 from headrace._surface import hints as _h
 from headrace._surface.classes import OperatorClass as _OperatorClass
 
+class Audio(_OperatorClass):
+    """`fn.decoders.audio` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        quality: _t.Any = 50.0,
+        dtype: _h.DataType | None = ...,
+        max_values: int | None = 268435456,
+        downmix: bool | None = False,
+        sample_rate: _t.Any = 0.0,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> list[_DataNode]: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
 class Image(_OperatorClass):
     """`fn.decoders.image` as a class. That describes the arguments."""
     def __init__(
@@ -75,13 +99,13 @@ class ImageCrop(_OperatorClass):
         split_stages: _t.Any = None,
         use_chunk_allocator: _t.Any = None,
         use_fast_idct: _t.Any = None,
-        crop: _h.ListOf[float] | _DataNode | None = None,
-        crop_w: float | _DataNode | None = None,
-        crop_h: float | _DataNode | None = None,
-        crop_d: float | _DataNode | None = None,
-        crop_pos_x: float | _DataNode | None = 0.5,
-        crop_pos_y: float | _DataNode | None = 0.5,
-        crop_pos_z: float | _DataNode | None = 0.5,
+        crop: _t.Any = None,
+        crop_w: _t.Any = None,
+        crop_h: _t.Any = None,
+        crop_d: _t.Any = None,
+        crop_pos_x: _t.Any = 0.5,
+        crop_pos_y: _t.Any = 0.5,
+        crop_pos_z: _t.Any = 0.5,
         rounding: str | None = "round",
         seed: _t.Any = None,
     ) -> None: ...
@@ -158,14 +182,14 @@ class ImageSlice(_OperatorClass):
         split_stages: _t.Any = None,
         use_chunk_allocator: _t.Any = None,
         use_fast_idct: _t.Any = None,
-        axes: _h.ListOf[int] | _DataNode | None = None,
+        axes: _t.Any = None,
         axis_names: str | None = "WH",
-        start: _h.ListOf[int] | _DataNode | None = None,
-        rel_start: _h.ListOf[float] | _DataNode | None = None,
-        end: _h.ListOf[int] | _DataNode | None = None,
-        rel_end: _h.ListOf[float] | _DataNode | None = None,
-        shape: _h.ListOf[int] | _DataNode | None = None,
-        rel_shape: _h.ListOf[float] | _DataNode | None = None,
+        start: _t.Any = None,
+        rel_start: _t.Any = None,
+        end: _t.Any = None,
+        rel_end: _t.Any = None,
+        shape: _t.Any = None,
+        rel_shape: _t.Any = None,
         normalized_anchor: bool | None = True,
         normalized_shape: bool | None = True,
         seed: _t.Any = None,
@@ -199,6 +223,36 @@ class Numpy(_OperatorClass):
     ) -> None: ...
     @_t.overload
     def __call__(self, data: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
+    @_t.overload
+    def __call__(
+        self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any
+    ) -> _t.Any: ...
+
+class Video(_OperatorClass):
+    """`fn.decoders.video` as a class. That describes the arguments."""
+    def __init__(
+        self,
+        /,
+        *,
+        device: str | None = None,
+        name: str | None = None,
+        preserve: bool | None = False,
+        bytes_per_sample_hint: _t.Any = None,
+        adjust_orientation: bool | None = True,
+        max_values: int | None = 2147483648,
+        fill_value: _t.Any = ...,
+        frames: _t.Any = None,
+        start_frame: _t.Any = None,
+        end_frame: _t.Any = None,
+        sequence_length: _t.Any = None,
+        stride: _t.Any = None,
+        pad_mode: _t.Any = "constant",
+        affine: _t.Any = None,
+        build_index: _t.Any = None,
+        seed: _t.Any = None,
+    ) -> None: ...
+    @_t.overload
+    def __call__(self, encoded: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
     @_t.overload
     def __call__(
         self, inputs: list[_DataNode], /, *others: _t.Any, **arguments: _t.Any

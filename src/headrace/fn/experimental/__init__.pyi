@@ -7,6 +7,10 @@ from headrace import types as _types
 from headrace._graph.nodes import DataNode as _DataNode
 from headrace._surface import hints as _h
 from headrace.fn.experimental import decoders as decoders
+from headrace.fn.experimental import inputs as inputs
+from headrace.fn.experimental import readers as readers
+
+audio_resample = _fn.audio_resample
 
 @_t.overload
 def dilate(
@@ -17,8 +21,8 @@ def dilate(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    mask_size: _h.ListOf[int] | _DataNode | None = ...,
-    anchor: _h.ListOf[int] | _DataNode | None = ...,
+    mask_size: _t.Any = ...,
+    anchor: _t.Any = ...,
     border_mode: str | None = "constant",
     iterations: int | None = 1,
     seed: _t.Any = None,
@@ -52,8 +56,8 @@ def erode(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    mask_size: _h.ListOf[int] | _DataNode | None = ...,
-    anchor: _h.ListOf[int] | _DataNode | None = ...,
+    mask_size: _t.Any = ...,
+    anchor: _t.Any = ...,
     border_mode: str | None = "constant",
     iterations: int | None = 1,
     seed: _t.Any = None,
@@ -87,7 +91,7 @@ def median_blur(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    window_size: _h.ListOf[int] | _DataNode | None = ...,
+    window_size: _t.Any = ...,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Gives the median of the window around each element of an image. The edge repeats.
@@ -144,9 +148,9 @@ def resize(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    interp_type: _types.DALIInterpType | _DataNode | None = ...,
-    min_filter: _types.DALIInterpType | _DataNode | None = None,
-    mag_filter: _types.DALIInterpType | _DataNode | None = None,
+    interp_type: _t.Any = ...,
+    min_filter: _t.Any = None,
+    mag_filter: _t.Any = None,
     antialias: bool | None = True,
     dtype: _h.DataType | None = None,
     minibatch_size: _t.Any = None,
@@ -154,15 +158,15 @@ def resize(
     mode: str | None = "default",
     max_size: _h.ListOf[float] | None = None,
     subpixel_scale: bool | None = True,
-    roi_start: _h.ListOf[float] | _DataNode | None = None,
-    roi_end: _h.ListOf[float] | _DataNode | None = None,
+    roi_start: _t.Any = None,
+    roi_end: _t.Any = None,
     roi_relative: bool | None = False,
-    size: _h.ListOf[float] | _DataNode | None = None,
-    resize_x: float | _DataNode | None = None,
-    resize_y: float | _DataNode | None = None,
-    resize_z: float | _DataNode | None = None,
-    resize_shorter: float | _DataNode | None = None,
-    resize_longer: float | _DataNode | None = None,
+    size: _t.Any = None,
+    resize_x: _t.Any = None,
+    resize_y: _t.Any = None,
+    resize_z: _t.Any = None,
+    resize_shorter: _t.Any = None,
+    resize_longer: _t.Any = None,
     save_attrs: _t.Literal[False] | None = False,
     image_type: _t.Any = None,
     seed: _t.Any = None,
@@ -218,7 +222,7 @@ def warp_perspective(
     name: str | None = None,
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
-    size: _h.ListOf[float] | _DataNode | None = None,
+    size: _t.Any = None,
     matrix: _t.Any = None,
     inverse_map: bool | None = True,
     border_mode: str | None = "constant",

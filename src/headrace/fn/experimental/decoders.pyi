@@ -6,3 +6,4 @@ image = _fn.decoders.image
 image_crop = _fn.decoders.image_crop
 image_random_crop = _fn.decoders.image_random_crop
 image_slice = _fn.decoders.image_slice
+video = _fn.decoders.video

@@ -8,6 +8,10 @@ from headrace._graph.nodes import DataNode as _DataNode
 from headrace._surface import hints as _h
 from headrace._surface.classes import OperatorClass as _OperatorClass
 from headrace.ops.experimental import decoders as decoders
+from headrace.ops.experimental import inputs as inputs
+from headrace.ops.experimental import readers as readers
+
+AudioResample = _ops.AudioResample
 
 class Dilate(_OperatorClass):
     """`fn.experimental.dilate` as a class. That describes the arguments."""
@@ -19,8 +23,8 @@ class Dilate(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        mask_size: _h.ListOf[int] | _DataNode | None = ...,
-        anchor: _h.ListOf[int] | _DataNode | None = ...,
+        mask_size: _t.Any = ...,
+        anchor: _t.Any = ...,
         border_mode: str | None = "constant",
         iterations: int | None = 1,
         seed: _t.Any = None,
@@ -44,8 +48,8 @@ class Erode(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        mask_size: _h.ListOf[int] | _DataNode | None = ...,
-        anchor: _h.ListOf[int] | _DataNode | None = ...,
+        mask_size: _t.Any = ...,
+        anchor: _t.Any = ...,
         border_mode: str | None = "constant",
         iterations: int | None = 1,
         seed: _t.Any = None,
@@ -69,7 +73,7 @@ class MedianBlur(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        window_size: _h.ListOf[int] | _DataNode | None = ...,
+        window_size: _t.Any = ...,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -114,9 +118,9 @@ class Resize(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        interp_type: _types.DALIInterpType | _DataNode | None = ...,
-        min_filter: _types.DALIInterpType | _DataNode | None = None,
-        mag_filter: _types.DALIInterpType | _DataNode | None = None,
+        interp_type: _t.Any = ...,
+        min_filter: _t.Any = None,
+        mag_filter: _t.Any = None,
         antialias: bool | None = True,
         dtype: _h.DataType | None = None,
         minibatch_size: _t.Any = None,
@@ -124,15 +128,15 @@ class Resize(_OperatorClass):
         mode: str | None = "default",
         max_size: _h.ListOf[float] | None = None,
         subpixel_scale: bool | None = True,
-        roi_start: _h.ListOf[float] | _DataNode | None = None,
-        roi_end: _h.ListOf[float] | _DataNode | None = None,
+        roi_start: _t.Any = None,
+        roi_end: _t.Any = None,
         roi_relative: bool | None = False,
-        size: _h.ListOf[float] | _DataNode | None = None,
-        resize_x: float | _DataNode | None = None,
-        resize_y: float | _DataNode | None = None,
-        resize_z: float | _DataNode | None = None,
-        resize_shorter: float | _DataNode | None = None,
-        resize_longer: float | _DataNode | None = None,
+        size: _t.Any = None,
+        resize_x: _t.Any = None,
+        resize_y: _t.Any = None,
+        resize_z: _t.Any = None,
+        resize_shorter: _t.Any = None,
+        resize_longer: _t.Any = None,
         save_attrs: bool | None = False,
         image_type: _t.Any = None,
         seed: _t.Any = None,
@@ -156,7 +160,7 @@ class WarpPerspective(_OperatorClass):
         name: str | None = None,
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
-        size: _h.ListOf[float] | _DataNode | None = None,
+        size: _t.Any = None,
         matrix: _t.Any = None,
         inverse_map: bool | None = True,
         border_mode: str | None = "constant",

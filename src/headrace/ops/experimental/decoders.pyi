@@ -6,3 +6,4 @@ Image = _ops.decoders.Image
 ImageCrop = _ops.decoders.ImageCrop
 ImageRandomCrop = _ops.decoders.ImageRandomCrop
 ImageSlice = _ops.decoders.ImageSlice
+Video = _ops.decoders.Video

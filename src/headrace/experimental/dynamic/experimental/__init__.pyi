@@ -7,6 +7,7 @@ from headrace import types as _types
 from headrace._surface import hints as _h
 from headrace.experimental import dynamic as _ndd
 from headrace.experimental.dynamic.experimental import decoders as decoders
+from headrace.experimental.dynamic.experimental import inputs as inputs
 from headrace.experimental.dynamic.experimental import readers as readers
 
 audio_resample = _ndd.audio_resample

@@ -27,7 +27,7 @@ class Video(_Reader):
         bytes_per_sample_hint: _t.Any = None,
         seed: int | None = None,
         num_shards: int | None = 1,
-        shard_id: int | None = 0,
+        shard_id: _t.Any = 0,
         stick_to_shard: _b.bool | None = False,
         pad_last_batch: _b.bool | None = False,
         random_shuffle: _b.bool | None = False,
