@@ -29,6 +29,7 @@ from archives import write_recordio, write_tar, write_tfrecord
 from servers import Seaweed, client_environment
 
 SHARDS = 4
+MOST_REPEATS = 100
 FEATURES = {
     "image/encoded": tfrecord.FixedLenFeature((), tfrecord.string, ""),
     "image/class/label": tfrecord.FixedLenFeature([1], tfrecord.int64, -1),
@@ -48,7 +49,7 @@ def pack(files, folder):
 
 
 def readers(root, count):
-    repeats = -(-EPOCH // count)
+    repeats = min(-(-EPOCH // count), MOST_REPEATS)
 
     def shards(extension):
         return [f"{root}/{shard}.{extension}" for shard in range(SHARDS)] * repeats

@@ -1,4 +1,4 @@
-"""Other builds of the same source: emulated GPU, sanitizers, a wheel, no libjpeg, Arm."""
+"""Other builds of the same source: a wheel, no libjpeg, Arm."""
 
 import platform
 import shutil
@@ -7,96 +7,18 @@ import sysconfig
 
 import nanobind
 import pytest
-from helpers import ROOT, python, shell
+from builds import CXX, MARKS, PIP, build_settings, install, run_tests
+from helpers import ROOT, shell
 
 from headrace._cuda.compiler import KERNELS
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(sys.platform != "linux", reason="they use the Linux loader"),
-]
-
-PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
-CXX = ("-std=c++17", "-ffp-contract=off", "-fno-strict-aliasing", f"-I{KERNELS}")
-
-
-def build_emulator(folder, *flags):
-    source = ROOT / "tests/emulator/driver.cpp"
-    shell("g++", *CXX, *flags, "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1")
-    return {"LD_LIBRARY_PATH": folder, "HEADRACE_REQUIRE_GPU": 1}
-
-
-def build_settings(build_folder, *options):
-    defines = (f"-Ccmake.define.{option}" for option in options)
-    return "--no-deps", "--no-build-isolation", f"-Cbuild-dir={build_folder}", *defines
-
-
-def install(folder, build_folder, *options):
-    shell(
-        *PIP, "install", "--target", folder / "site", *build_settings(build_folder, *options), ROOT
-    )
-    return {"PYTHONPATH": f"{folder / 'site'}:{sysconfig.get_path('platlib')}"}
+pytestmark = MARKS
 
 
 @pytest.fixture(scope="module")
 def plain_build(tmp_path_factory):
     """libjpeg is called from a library of its own, so builds with and without it share the rest."""
     return tmp_path_factory.mktemp("build")
-
-
-def run_tests(*arguments, **environment):
-    # Without the site module, an editable install cannot get ahead of PYTHONPATH.
-    flags = ["-S"] if "PYTHONPATH" in environment else []
-    output = shell(
-        sys.executable,
-        *flags,
-        "-m",
-        "pytest",
-        "-q",
-        "-x",
-        "-p",
-        "no:cacheprovider",
-        *arguments,
-        **environment,
-    )
-    assert " passed" in output.splitlines()[-1]
-
-
-def test_the_gpu_tests_pass_on_the_emulator(tmp_path):
-    run_tests("-m", "gpu", **build_emulator(tmp_path, "-O2"))
-
-
-def test_no_bytes_lead_out_of_bounds_on_either_device(tmp_path):
-    libraries = (
-        shell("g++", f"-print-file-name={n}").strip() for n in ("libasan.so", "libstdc++.so")
-    )
-    python(
-        "from headrace._cuda.compiler import modules_for; modules_for(90)",
-        **build_emulator(tmp_path),
-    )
-    run_tests(
-        "--capture=sys",
-        "tests/test_mutations.py",
-        "tests/test_parser_mutations.py",
-        "tests/test_jpeg.py",
-        "tests/test_plan.py",
-        "tests/test_records.py",
-        "tests/test_arithmetic.py",
-        "-m",
-        "not real_gpu",
-        **install(tmp_path, tmp_path / "build", "HEADRACE_SANITIZE=ON"),
-        **build_emulator(
-            tmp_path,
-            "-O1",
-            "-g1",
-            "-fsanitize=address,undefined",
-            "-fno-sanitize-recover=all",
-            "--param=asan-stack=0",
-        ),
-        LD_PRELOAD=" ".join(libraries),
-        ASAN_OPTIONS="detect_leaks=0",
-        HEADRACE_EXACT_ALLOCATIONS=1,
-    )
 
 
 def test_without_libjpeg_it_still_decodes_and_says_so(tmp_path, plain_build):
@@ -147,7 +69,8 @@ def test_a_wheel_works_in_a_new_environment_on_any_processor(tmp_path, plain_bui
     reason="needs a cross compiler",
 )
 def test_the_source_compiles_for_arm(tmp_path):
-    sources = [*(ROOT / "native").glob("*.cpp"), *(ROOT / "native/python").glob("*.cpp")]
+    # The other bindings have nothing that depends on the processor, and are slow to compile.
+    sources = [*(ROOT / "native").glob("*.cpp"), ROOT / "native/python/transform.cpp"]
     includes = (KERNELS.parent, nanobind.include_dir(), sysconfig.get_path("include"))
     # Debian keeps a few headers for each architecture. The host's will do for compiling.
     host_headers = ("-idirafter", f"/usr/include/{platform.machine()}-linux-gnu")
@@ -155,6 +78,7 @@ def test_the_source_compiles_for_arm(tmp_path):
         "-Wall",
         "-Wextra",
         "-Werror",
+        "-fvisibility=hidden",
         *(f"-isystem{path}" for path in includes),
         *host_headers,
     )

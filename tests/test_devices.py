@@ -93,7 +93,8 @@ def test_a_full_gpu_is_an_error_that_leaves_it_usable():
     assert len(on_gpu().run()[0]) == 2
 
 
-@pytest.mark.parametrize("architecture", [75, 90, 120])
+# The emulator's tests compile them for 90.
+@pytest.mark.parametrize("architecture", [75, 120])
 def test_every_kernel_compiles(architecture):
     sources = sorted(compiler.KERNELS.glob("*.cu"))
     assert sources

@@ -169,6 +169,7 @@ def test_ctrl_c_ends_a_stuck_read(photos, monkeypatch):
         released.wait(30)
         raise OSError
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     start = time.monotonic()
     with monkeypatch.context() as patch:
         patch.setattr(FileTable, "read", stuck)

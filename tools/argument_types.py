@@ -19,7 +19,12 @@ _TYPES = {
     "real": "float",
     "seed": "int",
     "text": "str",
+    "within": "float",
 }
+
+
+def _parser(argument: Argument[Any]) -> Any:
+    return argument.parse_form if isinstance(argument, PerSample) else argument.parse
 
 
 def _maker(parse: Any) -> str | None:
@@ -43,7 +48,7 @@ def _parsed_type(parse: Any) -> str:
 
 def annotation(argument: Argument[Any]) -> str:
     """In the names that the stubs import."""
-    if (constant := _parsed_type(argument.parse)) == "_t.Any":
+    if (constant := _parsed_type(_parser(argument))) == "_t.Any":
         return constant
     variable = " | _DataNode" * isinstance(argument, PerSample)
     return constant + variable + " | None" * (not argument.required)
@@ -51,9 +56,9 @@ def annotation(argument: Argument[Any]) -> str:
 
 def description(argument: Argument[Any]) -> str:
     """For a reader. It is empty if the parser is an operator's own."""
-    if _maker(argument.parse) == "one_of":
-        return ", ".join(f'`"{choice}"`' for choice in _captured(argument.parse, "choices"))
-    text = _parsed_type(argument.parse).replace("_t.Any", "")
+    if _maker(_parser(argument)) == "one_of":
+        return ", ".join(f'`"{choice}"`' for choice in _captured(_parser(argument), "choices"))
+    text = _parsed_type(_parser(argument)).replace("_t.Any", "")
     for stub_name, word in (("_h.DataType", "DALIDataType"), ("_h.Path", "path"), ("_types.", "")):
         text = text.replace(stub_name, word)
     return text.replace("_h.ListOf[", "list of ").replace("]", "")

@@ -61,7 +61,7 @@ def data_type_of(numpy_type: np.dtype[Any]) -> DALIDataType:
         advice = (
             "Encode it, and pass np.frombuffer(data, np.uint8)."
             if numpy_type.kind in "SU"
-            else None
+            else "Use bool, an integer type, float16, float32 or float64."
         )
         raise ArgumentTypeError(f"A tensor holds numbers or bools, not {numpy_type}.", advice)
     return data_type

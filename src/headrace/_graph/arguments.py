@@ -139,7 +139,7 @@ class PerSample(Argument[Array]):
         self.required, self.per_frame = required, per_frame
         self._rule, self._row_rule = must_be, row_must_be
         self._constant_rule = must_be or (None if any_number or kind is int else FINITE)
-        self._parse_form = self._wrap(parse or (values.int32 if kind is int else values.real))
+        self.parse_form = self._wrap(parse or (values.int32 if kind is int else values.real))
         super().__init__(self._parse_constant, default, doc)
         self.dtype = np.dtype(np.int64 if kind is int else np.float32)
 
@@ -148,7 +148,7 @@ class PerSample(Argument[Array]):
         return parse
 
     def _parse_constant(self, value: Any) -> Any:
-        parsed = self._parse_form(value)
+        parsed = self.parse_form(value)
         for rule in (self._constant_rule, self._row_rule):
             if rule and not rule.holds(self._as_row(parsed)).all():
                 raise values.WrongValue(rule.what)

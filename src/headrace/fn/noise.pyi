@@ -15,8 +15,8 @@ def gaussian(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
-    mean: _t.Any = 0.0,
-    stddev: _t.Any = 1.0,
+    mean: float | _DataNode | None = 0.0,
+    stddev: float | _DataNode | None = 1.0,
 ) -> _DataNode:
     """Adds a normally distributed number to each element. The type stays.
 
@@ -43,10 +43,10 @@ def salt_and_pepper(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
-    prob: _t.Any = 0.05,
-    salt_vs_pepper: _t.Any = 0.5,
-    salt_val: _t.Any = None,
-    pepper_val: _t.Any = None,
+    prob: float | _DataNode | None = 0.05,
+    salt_vs_pepper: float | _DataNode | None = 0.5,
+    salt_val: float | _DataNode | None = None,
+    pepper_val: float | _DataNode | None = None,
     per_channel: bool | None = False,
 ) -> _DataNode:
     """Sets random pixels to a high value, the salt, or to a low one, the pepper.
@@ -78,7 +78,7 @@ def shot(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
-    factor: _t.Any = 20.0,
+    factor: float | _DataNode | None = 20.0,
 ) -> _DataNode:
     """Computes ``poisson(max(0, x / factor)) * factor``, as a sensor that counts photons would.
 

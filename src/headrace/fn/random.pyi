@@ -15,10 +15,10 @@ def beta(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
-    shape: _t.Any = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
     dtype: _h.DataType | None = None,
-    alpha: _t.Any = 1.0,
-    beta: _t.Any = 1.0,
+    alpha: float | _DataNode | None = 1.0,
+    beta: float | _DataNode | None = 1.0,
 ) -> _DataNode:
     """Draws from a beta distribution, on [0, 1].
 
@@ -49,8 +49,8 @@ def choice(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
-    shape: _t.Any = None,
-    p: _t.Any = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
+    p: _h.ListOf[float] | _DataNode | None = None,
 ) -> _DataNode:
     """Draws items along the first axis of `a`, with replacement, or numbers below a scalar `a`.
 
@@ -78,9 +78,9 @@ def coin_flip(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
-    shape: _t.Any = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
     dtype: _h.DataType | None = None,
-    probability: _t.Any = 0.5,
+    probability: float | _DataNode | None = 0.5,
 ) -> _DataNode:
     """Draws 1 with a given probability, and otherwise 0.
 
@@ -109,10 +109,10 @@ def normal(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
-    shape: _t.Any = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
     dtype: _h.DataType | None = None,
-    mean: _t.Any = 0.0,
-    stddev: _t.Any = 1.0,
+    mean: float | _DataNode | None = 0.0,
+    stddev: float | _DataNode | None = 1.0,
 ) -> _DataNode:
     """Draws from a normal distribution.
 
@@ -142,10 +142,10 @@ def uniform(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     seed: int | None = None,
-    shape: _t.Any = None,
+    shape: _h.ListOf[int] | _DataNode | None = None,
     dtype: _h.DataType | None = None,
-    range: _t.Any = ...,
-    values: _t.Any = None,
+    range: _h.ListOf[float] | _DataNode | None = ...,
+    values: _h.ListOf[float] | _DataNode | None = None,
 ) -> _DataNode:
     """Draws evenly from a range, or from a list of values.
 

@@ -41,10 +41,10 @@ def crop(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: bool | None = False,
-    from_start: _t.Any = ...,
-    from_end: _t.Any = ...,
-    to_start: _t.Any = ...,
-    to_end: _t.Any = ...,
+    from_start: _h.ListOf[float] | _DataNode | None = ...,
+    from_end: _h.ListOf[float] | _DataNode | None = ...,
+    to_start: _h.ListOf[float] | _DataNode | None = ...,
+    to_end: _h.ListOf[float] | _DataNode | None = ...,
     absolute: bool | None = False,
     seed: _t.Any = None,
 ) -> _DataNode:
@@ -77,9 +77,9 @@ def rotation(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: bool | None = False,
-    center: _t.Any = None,
-    angle: _t.Any,
-    axis: _t.Any = None,
+    center: _h.ListOf[float] | _DataNode | None = None,
+    angle: float | _DataNode,
+    axis: _h.ListOf[float] | _DataNode | None = None,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Gives the affine matrix of a rotation, applied after the input's if there is one.
@@ -109,8 +109,8 @@ def scale(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: bool | None = False,
-    center: _t.Any = None,
-    scale: _t.Any,
+    center: _h.ListOf[float] | _DataNode | None = None,
+    scale: _h.ListOf[float] | _DataNode,
     ndim: int | None = None,
     seed: _t.Any = None,
 ) -> _DataNode:
@@ -140,7 +140,7 @@ def shear(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: bool | None = False,
-    center: _t.Any = None,
+    center: _h.ListOf[float] | _DataNode | None = None,
     shear: _t.Any = None,
     angles: _t.Any = None,
     seed: _t.Any = None,
@@ -172,7 +172,7 @@ def translation(
     preserve: bool | None = False,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: bool | None = False,
-    offset: _t.Any,
+    offset: _h.ListOf[float] | _DataNode,
     seed: _t.Any = None,
 ) -> _DataNode:
     """Gives the affine matrix of a shift, applied after the input's if there is one.

@@ -17,8 +17,8 @@ class Gaussian(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         seed: int | None = None,
-        mean: _t.Any = 0.0,
-        stddev: _t.Any = 1.0,
+        mean: float | _DataNode | None = 0.0,
+        stddev: float | _DataNode | None = 1.0,
     ) -> None: ...
     @_t.overload
     def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...
@@ -38,10 +38,10 @@ class SaltAndPepper(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         seed: int | None = None,
-        prob: _t.Any = 0.05,
-        salt_vs_pepper: _t.Any = 0.5,
-        salt_val: _t.Any = None,
-        pepper_val: _t.Any = None,
+        prob: float | _DataNode | None = 0.05,
+        salt_vs_pepper: float | _DataNode | None = 0.5,
+        salt_val: float | _DataNode | None = None,
+        pepper_val: float | _DataNode | None = None,
         per_channel: bool | None = False,
     ) -> None: ...
     @_t.overload
@@ -62,7 +62,7 @@ class Shot(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         seed: int | None = None,
-        factor: _t.Any = 20.0,
+        factor: float | _DataNode | None = 20.0,
     ) -> None: ...
     @_t.overload
     def __call__(self, input: _h.Input, /, **arguments: _t.Any) -> _DataNode: ...

@@ -17,10 +17,10 @@ class Beta(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         seed: int | None = None,
-        shape: _t.Any = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
         dtype: _h.DataType | None = None,
-        alpha: _t.Any = 1.0,
-        beta: _t.Any = 1.0,
+        alpha: float | _DataNode | None = 1.0,
+        beta: float | _DataNode | None = 1.0,
     ) -> None: ...
     @_t.overload
     def __call__(self, shape_like: _h.Input | None = None, /, **arguments: _t.Any) -> _DataNode: ...
@@ -40,8 +40,8 @@ class Choice(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         seed: int | None = None,
-        shape: _t.Any = None,
-        p: _t.Any = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
+        p: _h.ListOf[float] | _DataNode | None = None,
     ) -> None: ...
     @_t.overload
     def __call__(
@@ -63,9 +63,9 @@ class CoinFlip(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         seed: int | None = None,
-        shape: _t.Any = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
         dtype: _h.DataType | None = None,
-        probability: _t.Any = 0.5,
+        probability: float | _DataNode | None = 0.5,
     ) -> None: ...
     @_t.overload
     def __call__(self, shape_like: _h.Input | None = None, /, **arguments: _t.Any) -> _DataNode: ...
@@ -85,10 +85,10 @@ class Normal(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         seed: int | None = None,
-        shape: _t.Any = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
         dtype: _h.DataType | None = None,
-        mean: _t.Any = 0.0,
-        stddev: _t.Any = 1.0,
+        mean: float | _DataNode | None = 0.0,
+        stddev: float | _DataNode | None = 1.0,
     ) -> None: ...
     @_t.overload
     def __call__(self, shape_like: _h.Input | None = None, /, **arguments: _t.Any) -> _DataNode: ...
@@ -108,10 +108,10 @@ class Uniform(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         seed: int | None = None,
-        shape: _t.Any = None,
+        shape: _h.ListOf[int] | _DataNode | None = None,
         dtype: _h.DataType | None = None,
-        range: _t.Any = ...,
-        values: _t.Any = None,
+        range: _h.ListOf[float] | _DataNode | None = ...,
+        values: _h.ListOf[float] | _DataNode | None = None,
     ) -> None: ...
     @_t.overload
     def __call__(self, shape_like: _h.Input | None = None, /, **arguments: _t.Any) -> _DataNode: ...

@@ -39,10 +39,10 @@ class Crop(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         reverse_order: bool | None = False,
-        from_start: _t.Any = ...,
-        from_end: _t.Any = ...,
-        to_start: _t.Any = ...,
-        to_end: _t.Any = ...,
+        from_start: _h.ListOf[float] | _DataNode | None = ...,
+        from_end: _h.ListOf[float] | _DataNode | None = ...,
+        to_start: _h.ListOf[float] | _DataNode | None = ...,
+        to_end: _h.ListOf[float] | _DataNode | None = ...,
         absolute: bool | None = False,
         seed: _t.Any = None,
     ) -> None: ...
@@ -64,9 +64,9 @@ class Rotation(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         reverse_order: bool | None = False,
-        center: _t.Any = None,
-        angle: _t.Any = None,
-        axis: _t.Any = None,
+        center: _h.ListOf[float] | _DataNode | None = None,
+        angle: float | _DataNode | None = None,
+        axis: _h.ListOf[float] | _DataNode | None = None,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload
@@ -87,8 +87,8 @@ class Scale(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         reverse_order: bool | None = False,
-        center: _t.Any = None,
-        scale: _t.Any = None,
+        center: _h.ListOf[float] | _DataNode | None = None,
+        scale: _h.ListOf[float] | _DataNode | None = None,
         ndim: int | None = None,
         seed: _t.Any = None,
     ) -> None: ...
@@ -110,7 +110,7 @@ class Shear(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         reverse_order: bool | None = False,
-        center: _t.Any = None,
+        center: _h.ListOf[float] | _DataNode | None = None,
         shear: _t.Any = None,
         angles: _t.Any = None,
         seed: _t.Any = None,
@@ -133,7 +133,7 @@ class Translation(_OperatorClass):
         preserve: bool | None = False,
         bytes_per_sample_hint: _t.Any = None,
         reverse_order: bool | None = False,
-        offset: _t.Any = None,
+        offset: _h.ListOf[float] | _DataNode | None = None,
         seed: _t.Any = None,
     ) -> None: ...
     @_t.overload

@@ -13,6 +13,7 @@ from headrace._eager.creation import as_tensor as as_tensor
 from headrace._eager.creation import batch as batch
 from headrace._eager.creation import imread as imread
 from headrace._eager.creation import tensor as tensor
+from headrace._eager.data import Data as _Eager
 from headrace._eager.devices import Device as Device
 from headrace._eager.devices import device as device
 from headrace._eager.dtypes import DType as DType
@@ -66,11 +67,11 @@ def audio_resample(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    quality: _t.Any = 50.0,
-    in_rate: _t.Any = None,
-    out_rate: _t.Any = None,
-    scale: _t.Any = None,
-    out_length: _t.Any = None,
+    quality: float | None = 50.0,
+    in_rate: float | _Eager | None = None,
+    out_rate: float | _Eager | None = None,
+    scale: float | _Eager | None = None,
+    out_length: int | _Eager | None = None,
     dtype: _h.DataType | _ndd.DType | None = None,
 ) -> _t.Any:
     """Resamples clips of shape (length,) or (length, channels) with a windowed sinc filter.
@@ -102,8 +103,8 @@ def bb_flip(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     ltrb: _b.bool | None = False,
-    horizontal: _t.Any = 1,
-    vertical: _t.Any = 0,
+    horizontal: int | _Eager | None = 1,
+    vertical: int | _Eager | None = 0,
 ) -> _t.Any:
     """Mirrors boxes whose numbers are shares of the image.
 
@@ -118,9 +119,9 @@ def bbox_paste(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     ltrb: _b.bool | None = False,
-    ratio: _t.Any,
-    paste_x: _t.Any = 0.5,
-    paste_y: _t.Any = 0.5,
+    ratio: float | _Eager,
+    paste_x: float | _Eager | None = 0.5,
+    paste_y: float | _Eager | None = 0.5,
 ) -> _t.Any:
     """Moves boxes, as shares of the image, to where fn.paste puts the image on a larger canvas.
 
@@ -135,15 +136,15 @@ def bbox_rotate(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    angle: _t.Any,
-    input_shape: _t.Any,
+    angle: float | _Eager,
+    input_shape: _h.ListOf[int] | _Eager,
     shape_layout: str | None = "HW",
     bbox_layout: str | None = "xyXY",
     bbox_normalized: _b.bool | None = True,
     keep_size: _b.bool | None = False,
-    size: _t.Any = None,
+    size: _h.ListOf[float] | _Eager | None = None,
     mode: str | None = "expand",
-    remove_threshold: _t.Any = 0.1,
+    remove_threshold: float | None = 0.1,
 ) -> _t.Any:
     """Moves boxes to where fn.rotate turns their image, and drops those that leave the canvas.
 
@@ -161,9 +162,9 @@ def box_encoder(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     anchors: _t.Any,
-    criteria: _t.Any = 0.5,
+    criteria: float | None = 0.5,
     offset: _b.bool | None = False,
-    scale: _t.Any = 1.0,
+    scale: float | None = 1.0,
     means: _t.Any = ...,
     stds: _t.Any = ...,
 ) -> _t.Any:
@@ -184,8 +185,8 @@ def brightness(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | _ndd.DType | None = None,
-    brightness: _t.Any = 1.0,
-    brightness_shift: _t.Any = 0.0,
+    brightness: float | _Eager | None = 1.0,
+    brightness_shift: float | _Eager | None = 0.0,
 ) -> _t.Any:
     """Computes ``brightness * x + brightness_shift * range``.
 
@@ -202,10 +203,10 @@ def brightness_contrast(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | _ndd.DType | None = None,
-    contrast: _t.Any = 1.0,
-    contrast_center: _t.Any = 0.5,
-    brightness: _t.Any = 1.0,
-    brightness_shift: _t.Any = 0.0,
+    contrast: float | _Eager | None = 1.0,
+    contrast_center: float | _Eager | None = 0.5,
+    brightness: float | _Eager | None = 1.0,
+    brightness_shift: float | _Eager | None = 0.0,
 ) -> _t.Any:
     """Applies `contrast` and then `brightness`, and rounds once.
 
@@ -297,10 +298,10 @@ def color_twist(
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | _ndd.DType | None = None,
     image_type: _t.Any = None,
-    saturation: _t.Any = 1.0,
-    hue: _t.Any = 0.0,
-    contrast: _t.Any = 1.0,
-    brightness: _t.Any = 1.0,
+    saturation: float | _Eager | None = 1.0,
+    hue: float | _Eager | None = 0.0,
+    contrast: float | _Eager | None = 1.0,
+    brightness: float | _Eager | None = 1.0,
 ) -> _t.Any:
     """Changes the hue, saturation, contrast and brightness of RGB images, in that order.
 
@@ -315,8 +316,8 @@ def contrast(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | _ndd.DType | None = None,
-    contrast: _t.Any = 1.0,
-    contrast_center: _t.Any = 0.5,
+    contrast: float | _Eager | None = 1.0,
+    contrast_center: float | _Eager | None = 0.5,
 ) -> _t.Any:
     """Computes ``center + contrast * (x - center)``.
 
@@ -331,12 +332,12 @@ def coord_flip(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     layout: str | None = "",
-    flip_x: _t.Any = 1,
-    flip_y: _t.Any = 0,
-    flip_z: _t.Any = 0,
-    center_x: _t.Any = 0.5,
-    center_y: _t.Any = 0.5,
-    center_z: _t.Any = 0.5,
+    flip_x: int | _Eager | None = 1,
+    flip_y: int | _Eager | None = 0,
+    flip_z: int | _Eager | None = 0,
+    center_x: float | _Eager | None = 0.5,
+    center_y: float | _Eager | None = 0.5,
+    center_z: float | _Eager | None = 0.5,
 ) -> _t.Any:
     """Mirrors points about a centre. The result is float32.
 
@@ -382,13 +383,13 @@ def crop(
     bytes_per_sample_hint: _t.Any = None,
     out_of_bounds_policy: str | None = "error",
     fill_values: _h.ListOf[float] | None = ...,
-    crop: _t.Any = None,
-    crop_w: _t.Any = None,
-    crop_h: _t.Any = None,
-    crop_d: _t.Any = None,
-    crop_pos_x: _t.Any = 0.5,
-    crop_pos_y: _t.Any = 0.5,
-    crop_pos_z: _t.Any = 0.5,
+    crop: _h.ListOf[float] | _Eager | None = None,
+    crop_w: float | _Eager | None = None,
+    crop_h: float | _Eager | None = None,
+    crop_d: float | _Eager | None = None,
+    crop_pos_x: float | _Eager | None = 0.5,
+    crop_pos_y: float | _Eager | None = 0.5,
+    crop_pos_z: float | _Eager | None = 0.5,
     rounding: str | None = "round",
     image_type: _t.Any = None,
     dtype: _h.DataType | _ndd.DType | None = None,
@@ -408,20 +409,20 @@ def crop_mirror_normalize(
     bytes_per_sample_hint: _t.Any = None,
     out_of_bounds_policy: str | None = "error",
     fill_values: _h.ListOf[float] | None = ...,
-    crop: _t.Any = None,
-    crop_w: _t.Any = None,
-    crop_h: _t.Any = None,
-    crop_d: _t.Any = None,
-    crop_pos_x: _t.Any = 0.5,
-    crop_pos_y: _t.Any = 0.5,
-    crop_pos_z: _t.Any = 0.5,
+    crop: _h.ListOf[float] | _Eager | None = None,
+    crop_w: float | _Eager | None = None,
+    crop_h: float | _Eager | None = None,
+    crop_d: float | _Eager | None = None,
+    crop_pos_x: float | _Eager | None = 0.5,
+    crop_pos_y: float | _Eager | None = 0.5,
+    crop_pos_z: float | _Eager | None = 0.5,
     rounding: str | None = "round",
     image_type: _t.Any = None,
-    mirror: _t.Any = 0,
-    mean: _t.Any = ...,
-    std: _t.Any = ...,
-    scale: _t.Any = 1.0,
-    shift: _t.Any = 0.0,
+    mirror: int | _Eager | None = 0,
+    mean: _h.ListOf[float] | _Eager | None = ...,
+    std: _h.ListOf[float] | _Eager | None = ...,
+    scale: float | None = 1.0,
+    shift: float | None = 0.0,
     dtype: _h.DataType | _ndd.DType | None = ...,
     output_layout: str | None = "CHW",
     pad_output: _b.bool | None = False,
@@ -443,10 +444,10 @@ def cutmix(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    alpha: _t.Any = 1.0,
+    alpha: float | _Eager | None = 1.0,
     num_classes: int | None = None,
-    probability: _t.Any = 1.0,
-    label_smoothing: _t.Any = 0.0,
+    probability: float | _Eager | None = 1.0,
+    label_smoothing: float | None = 0.0,
 ) -> _t.Any:
     """Replaces a random box of each image by that of the one before it in the batch.
 
@@ -512,7 +513,7 @@ def erase(
     axis_names: str | None = "HW",
     anchor: _t.Any = ...,
     shape: _t.Any = ...,
-    fill_value: _t.Any = ...,
+    fill_value: _h.ListOf[float] | _Eager | None = ...,
     centered_anchor: _b.bool | None = False,
     normalized_anchor: _b.bool | None = False,
     normalized_shape: _b.bool | None = False,
@@ -552,7 +553,7 @@ def filter(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | _ndd.DType | None = None,
-    anchor: _t.Any = ...,
+    anchor: _h.ListOf[int] | _Eager | None = ...,
     border: str | None = "reflect_101",
     mode: str | None = "same",
 ) -> _t.Any:
@@ -571,9 +572,9 @@ def flip(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    horizontal: _t.Any = 1,
-    vertical: _t.Any = 0,
-    depthwise: _t.Any = 0,
+    horizontal: int | _Eager | None = 1,
+    vertical: int | _Eager | None = 0,
+    depthwise: int | _Eager | None = 0,
 ) -> _t.Any:
     """Mirrors images, clips or volumes.
 
@@ -587,7 +588,7 @@ def full(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _t.Any = None,
+    shape: _h.ListOf[int] | _Eager | None = None,
     layout: str | None = None,
 ) -> _t.Any:
     """Broadcasts the input to a shape.
@@ -617,8 +618,8 @@ def gaussian_blur(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | _ndd.DType | None = None,
-    sigma: _t.Any = ...,
-    window_size: _t.Any = ...,
+    sigma: _h.ListOf[float] | _Eager | None = ...,
+    window_size: _h.ListOf[int] | _Eager | None = ...,
 ) -> _t.Any:
     """Blurs along all axes but frames and channels. The border reflects, without the edge itself.
 
@@ -648,11 +649,11 @@ def grid_mask(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    tile: _t.Any = 100,
-    ratio: _t.Any = 0.5,
-    angle: _t.Any = 0.0,
-    shift_x: _t.Any = 0.0,
-    shift_y: _t.Any = 0.0,
+    tile: int | _Eager | None = 100,
+    ratio: float | _Eager | None = 0.5,
+    angle: float | _Eager | None = 0.0,
+    shift_x: float | _Eager | None = 0.0,
+    shift_y: float | _Eager | None = 0.0,
 ) -> _t.Any:
     """Sets the squares of a regular grid to 0.
 
@@ -668,9 +669,9 @@ def hsv(
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | _ndd.DType | None = ...,
     image_type: _t.Any = None,
-    saturation: _t.Any = 1.0,
-    hue: _t.Any = 0.0,
-    value: _t.Any = 1.0,
+    saturation: float | _Eager | None = 1.0,
+    hue: float | _Eager | None = 0.0,
+    value: float | _Eager | None = 1.0,
 ) -> _t.Any:
     """Changes the hue, saturation and value of RGB images, with one linear map.
 
@@ -686,7 +687,7 @@ def hue(
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | _ndd.DType | None = None,
     image_type: _t.Any = None,
-    hue: _t.Any = 0.0,
+    hue: float | _Eager | None = 0.0,
 ) -> _t.Any:
     """Turns the hue of RGB images, as a rotation in YIQ.
 
@@ -700,7 +701,7 @@ def jpeg_compression_distortion(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    quality: _t.Any = 50,
+    quality: int | _Eager | None = 50,
 ) -> _t.Any:
     """Gives the pixels that saving an RGB image as a 4:2:0 JPEG and loading it again would.
 
@@ -715,9 +716,9 @@ def laplacian(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | _ndd.DType | None = None,
-    window_size: _t.Any = ...,
-    smoothing_size: _t.Any = None,
-    scale: _t.Any = ...,
+    window_size: _h.ListOf[int] | _Eager | None = ...,
+    smoothing_size: _h.ListOf[int] | _Eager | None = None,
+    scale: _h.ListOf[float] | _Eager | None = ...,
     normalized_kernel: _b.bool | None = False,
 ) -> _t.Any:
     """Adds up the second derivatives along all axes but frames and channels.
@@ -754,9 +755,9 @@ def mel_filter_bank(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     nfilter: int | None = 128,
-    sample_rate: _t.Any = 44100.0,
-    freq_low: _t.Any = 0.0,
-    freq_high: _t.Any = 0.0,
+    sample_rate: float | None = 44100.0,
+    freq_low: float | None = 0.0,
+    freq_high: float | None = 0.0,
     mel_formula: str | None = "slaney",
     normalize: _b.bool | None = True,
 ) -> _t.Any:
@@ -778,7 +779,7 @@ def mfcc(
     axis: int | None = 0,
     dct_type: int | None = 2,
     normalize: _b.bool | None = False,
-    lifter: _t.Any = 0.0,
+    lifter: float | None = 0.0,
 ) -> _t.Any:
     """Gives the first coefficients of the cosine transform of a mel spectrogram in decibels.
 
@@ -794,10 +795,10 @@ def mixup(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    alpha: _t.Any = 1.0,
+    alpha: float | _Eager | None = 1.0,
     num_classes: int | None = None,
-    probability: _t.Any = 1.0,
-    label_smoothing: _t.Any = 0.0,
+    probability: float | _Eager | None = 1.0,
+    label_smoothing: float | None = 0.0,
     dtype: _h.DataType | _ndd.DType | None = None,
 ) -> _t.Any:
     """Blends each image with the one before it in the batch, the first with the last.
@@ -822,7 +823,7 @@ def multi_paste(
     out_anchors_rel: _t.Any = None,
     shapes: _t.Any = None,
     shapes_rel: _t.Any = None,
-    output_size: _t.Any = None,
+    output_size: _h.ListOf[int] | _Eager | None = None,
     dtype: _h.DataType | _ndd.DType | None = None,
 ) -> _t.Any:
     """Pastes regions of HWC images onto a black canvas, later ones over earlier ones.
@@ -840,8 +841,8 @@ def nonsilent_region(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    cutoff_db: _t.Any = -60.0,
-    reference_power: _t.Any = 0.0,
+    cutoff_db: float | None = -60.0,
+    reference_power: float | None = 0.0,
     window_length: int | None = 2048,
     reset_interval: _t.Any = None,
 ) -> _t.Any:
@@ -864,9 +865,9 @@ def normalize(
     mean: _t.Any = None,
     stddev: _t.Any = None,
     batch: _b.bool | None = False,
-    scale: _t.Any = 1.0,
-    shift: _t.Any = 0.0,
-    epsilon: _t.Any = 0.0,
+    scale: float | None = 1.0,
+    shift: float | None = 0.0,
+    epsilon: float | None = 0.0,
     ddof: int | None = 0,
     dtype: _h.DataType | _ndd.DType | None = ...,
 ) -> _t.Any:
@@ -906,7 +907,7 @@ def ones(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _t.Any = None,
+    shape: _h.ListOf[int] | _Eager | None = None,
     layout: str | None = None,
     dtype: _h.DataType | _ndd.DType | None = ...,
 ) -> _t.Any:
@@ -936,11 +937,11 @@ def pad(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    axes: _t.Any = None,
+    axes: _h.ListOf[int] | _Eager | None = None,
     axis_names: str | None = None,
-    shape: _t.Any = None,
-    align: _t.Any = None,
-    fill_value: _t.Any = 0.0,
+    shape: _h.ListOf[int] | _Eager | None = None,
+    align: _h.ListOf[int] | _Eager | None = None,
+    fill_value: float | _Eager | None = 0.0,
 ) -> _t.Any:
     """Pads the ends of axes, to the batch's largest extent or to at least a given shape.
 
@@ -954,11 +955,11 @@ def paste(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    ratio: _t.Any,
+    ratio: float | _Eager,
     fill_value: _h.ListOf[float],
-    paste_x: _t.Any = 0.5,
-    paste_y: _t.Any = 0.5,
-    min_canvas_size: _t.Any = 0.0,
+    paste_x: float | _Eager | None = 0.5,
+    paste_y: float | _Eager | None = 0.5,
+    min_canvas_size: float | _Eager | None = 0.0,
     n_channels: int | None = 3,
 ) -> _t.Any:
     """Puts each HWC image on a larger canvas of one colour.
@@ -1003,7 +1004,7 @@ def permute_batch(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    indices: _t.Any,
+    indices: _h.ListOf[int] | _Eager,
 ) -> _t.Any:
     """Makes the batch anew from its own samples, which may repeat or be left out.
 
@@ -1033,7 +1034,7 @@ def preemphasis_filter(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    preemph_coeff: _t.Any = 0.97,
+    preemph_coeff: float | _Eager | None = 0.97,
     border: str | None = "clamp",
     dtype: _h.DataType | _ndd.DType | None = ...,
 ) -> _t.Any:
@@ -1052,18 +1053,18 @@ def random_bbox_crop(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     num_attempts: int | None = 1,
-    thresholds: _t.Any = ...,
+    thresholds: _h.ListOf[float] | None = ...,
     threshold_type: str | None = "iou",
     all_boxes_above_threshold: _b.bool | None = True,
     allow_no_crop: _b.bool | None = True,
     scaling: _t.Any = ...,
     aspect_ratio: _t.Any = ...,
-    crop_shape: _t.Any = None,
-    input_shape: _t.Any = None,
+    crop_shape: _h.ListOf[int] | _Eager | None = None,
+    input_shape: _h.ListOf[int] | _Eager | None = None,
     shape_layout: str | None = None,
     bbox_layout: _t.Any = None,
     ltrb: _b.bool | None = True,
-    bbox_prune_threshold: _t.Any = None,
+    bbox_prune_threshold: float | None = None,
     total_num_attempts: int | None = -1,
     quiet: _b.bool | None = False,
     output_bbox_indices: _b.bool | None = False,
@@ -1107,9 +1108,9 @@ def random_resized_crop(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    interp_type: _t.Any = ...,
-    min_filter: _t.Any = None,
-    mag_filter: _t.Any = None,
+    interp_type: _types.DALIInterpType | _Eager | None = ...,
+    min_filter: _types.DALIInterpType | _Eager | None = None,
+    mag_filter: _types.DALIInterpType | _Eager | None = None,
     antialias: _b.bool | None = True,
     dtype: _h.DataType | _ndd.DType | None = None,
     minibatch_size: _t.Any = None,
@@ -1132,9 +1133,9 @@ def reinterpret(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _t.Any = None,
-    rel_shape: _t.Any = None,
-    src_dims: _t.Any = None,
+    shape: _h.ListOf[int] | _Eager | None = None,
+    rel_shape: _h.ListOf[float] | _Eager | None = None,
+    src_dims: _h.ListOf[int] | _Eager | None = None,
     layout: str | None = None,
     dtype: _h.DataType | _ndd.DType | None = None,
 ) -> _t.Any:
@@ -1153,9 +1154,9 @@ def reshape(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _t.Any = None,
-    rel_shape: _t.Any = None,
-    src_dims: _t.Any = None,
+    shape: _h.ListOf[int] | _Eager | None = None,
+    rel_shape: _h.ListOf[float] | _Eager | None = None,
+    src_dims: _h.ListOf[int] | _Eager | None = None,
     layout: str | None = None,
 ) -> _t.Any:
     """Gives the same elements another shape or layout. One negative extent takes what is left.
@@ -1170,9 +1171,9 @@ def resize(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    interp_type: _t.Any = ...,
-    min_filter: _t.Any = None,
-    mag_filter: _t.Any = None,
+    interp_type: _types.DALIInterpType | _Eager | None = ...,
+    min_filter: _types.DALIInterpType | _Eager | None = None,
+    mag_filter: _types.DALIInterpType | _Eager | None = None,
     antialias: _b.bool | None = True,
     dtype: _h.DataType | _ndd.DType | None = None,
     minibatch_size: _t.Any = None,
@@ -1180,15 +1181,15 @@ def resize(
     mode: str | None = "default",
     max_size: _h.ListOf[float] | None = None,
     subpixel_scale: _b.bool | None = True,
-    roi_start: _t.Any = None,
-    roi_end: _t.Any = None,
+    roi_start: _h.ListOf[float] | _Eager | None = None,
+    roi_end: _h.ListOf[float] | _Eager | None = None,
     roi_relative: _b.bool | None = False,
-    size: _t.Any = None,
-    resize_x: _t.Any = None,
-    resize_y: _t.Any = None,
-    resize_z: _t.Any = None,
-    resize_shorter: _t.Any = None,
-    resize_longer: _t.Any = None,
+    size: _h.ListOf[float] | _Eager | None = None,
+    resize_x: float | _Eager | None = None,
+    resize_y: float | _Eager | None = None,
+    resize_z: float | _Eager | None = None,
+    resize_shorter: float | _Eager | None = None,
+    resize_longer: float | _Eager | None = None,
     save_attrs: _b.bool | None = False,
     image_type: _t.Any = None,
 ) -> _t.Any:
@@ -1206,9 +1207,9 @@ def resize_crop_mirror(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    interp_type: _t.Any = ...,
-    min_filter: _t.Any = None,
-    mag_filter: _t.Any = None,
+    interp_type: _types.DALIInterpType | _Eager | None = ...,
+    min_filter: _types.DALIInterpType | _Eager | None = None,
+    mag_filter: _types.DALIInterpType | _Eager | None = None,
     antialias: _b.bool | None = True,
     dtype: _h.DataType | _ndd.DType | None = None,
     minibatch_size: _t.Any = None,
@@ -1216,24 +1217,24 @@ def resize_crop_mirror(
     mode: str | None = "default",
     max_size: _h.ListOf[float] | None = None,
     subpixel_scale: _b.bool | None = True,
-    roi_start: _t.Any = None,
-    roi_end: _t.Any = None,
+    roi_start: _h.ListOf[float] | _Eager | None = None,
+    roi_end: _h.ListOf[float] | _Eager | None = None,
     roi_relative: _b.bool | None = False,
-    size: _t.Any = None,
-    resize_x: _t.Any = None,
-    resize_y: _t.Any = None,
-    resize_z: _t.Any = None,
-    resize_shorter: _t.Any = None,
-    resize_longer: _t.Any = None,
-    crop: _t.Any = None,
-    crop_w: _t.Any = None,
-    crop_h: _t.Any = None,
-    crop_d: _t.Any = None,
-    crop_pos_x: _t.Any = 0.5,
-    crop_pos_y: _t.Any = 0.5,
-    crop_pos_z: _t.Any = 0.5,
+    size: _h.ListOf[float] | _Eager | None = None,
+    resize_x: float | _Eager | None = None,
+    resize_y: float | _Eager | None = None,
+    resize_z: float | _Eager | None = None,
+    resize_shorter: float | _Eager | None = None,
+    resize_longer: float | _Eager | None = None,
+    crop: _h.ListOf[float] | _Eager | None = None,
+    crop_w: float | _Eager | None = None,
+    crop_h: float | _Eager | None = None,
+    crop_d: float | _Eager | None = None,
+    crop_pos_x: float | _Eager | None = 0.5,
+    crop_pos_y: float | _Eager | None = 0.5,
+    crop_pos_z: float | _Eager | None = 0.5,
     rounding: str | None = "round",
-    mirror: _t.Any = 0,
+    mirror: int | _Eager | None = 0,
 ) -> _t.Any:
     """Resizes, crops and flips, and computes only the window.
 
@@ -1250,11 +1251,11 @@ def roi_random_crop(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    crop_shape: _t.Any,
-    roi_start: _t.Any,
-    roi_end: _t.Any = None,
-    roi_shape: _t.Any = None,
-    in_shape: _t.Any = None,
+    crop_shape: _h.ListOf[int] | _Eager,
+    roi_start: _h.ListOf[int] | _Eager,
+    roi_end: _h.ListOf[int] | _Eager | None = None,
+    roi_shape: _h.ListOf[int] | _Eager | None = None,
+    in_shape: _h.ListOf[int] | _Eager | None = None,
 ) -> _t.Any:
     """Draws the start of a window that covers as much of a region as it can.
 
@@ -1270,12 +1271,12 @@ def rotate(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    size: _t.Any = None,
+    size: _h.ListOf[float] | _Eager | None = None,
     dtype: _h.DataType | _ndd.DType | None = None,
     fill_value: float | None = None,
     interp_type: _types.DALIInterpType | None = ...,
-    angle: _t.Any,
-    axis: _t.Any = None,
+    angle: float | _Eager,
+    axis: _h.ListOf[float] | _Eager | None = None,
     keep_size: _b.bool | None = False,
     output_dtype: _h.DataType | _ndd.DType | None = None,
 ) -> _t.Any:
@@ -1293,7 +1294,7 @@ def saturation(
     bytes_per_sample_hint: _t.Any = None,
     dtype: _h.DataType | _ndd.DType | None = None,
     image_type: _t.Any = None,
-    saturation: _t.Any = 1.0,
+    saturation: float | _Eager | None = 1.0,
 ) -> _t.Any:
     """Scales the saturation of RGB images.
 
@@ -1307,7 +1308,7 @@ def sequence_rearrange(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    new_order: _t.Any,
+    new_order: _h.ListOf[int] | _Eager,
 ) -> _t.Any:
     """Makes each clip anew from its own frames, which may repeat or be left out.
 
@@ -1340,14 +1341,14 @@ def slice(
     bytes_per_sample_hint: _t.Any = None,
     out_of_bounds_policy: str | None = "error",
     fill_values: _h.ListOf[float] | None = ...,
-    axes: _t.Any = None,
+    axes: _h.ListOf[int] | _Eager | None = None,
     axis_names: str | None = "WH",
-    start: _t.Any = None,
-    rel_start: _t.Any = None,
-    end: _t.Any = None,
-    rel_end: _t.Any = None,
-    shape: _t.Any = None,
-    rel_shape: _t.Any = None,
+    start: _h.ListOf[int] | _Eager | None = None,
+    rel_start: _h.ListOf[float] | _Eager | None = None,
+    end: _h.ListOf[int] | _Eager | None = None,
+    rel_end: _h.ListOf[float] | _Eager | None = None,
+    shape: _h.ListOf[int] | _Eager | None = None,
+    rel_shape: _h.ListOf[float] | _Eager | None = None,
     normalized_anchor: _b.bool | None = True,
     normalized_shape: _b.bool | None = True,
     dtype: _h.DataType | _ndd.DType | None = None,
@@ -1372,7 +1373,7 @@ def spectrogram(
     nfft: int | None = None,
     window_length: int | None = 512,
     window_step: int | None = 256,
-    window_fn: _t.Any = None,
+    window_fn: _h.ListOf[float] | None = None,
     power: int | None = 2,
     center_windows: _b.bool | None = True,
     reflect_padding: _b.bool | None = True,
@@ -1390,7 +1391,7 @@ def squeeze(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    axes: _t.Any = None,
+    axes: _h.ListOf[int] | _Eager | None = None,
     axis_names: str | None = None,
 ) -> _t.Any:
     """Removes axes. The number of elements must stay the same.
@@ -1440,9 +1441,9 @@ def tensor_resize(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    interp_type: _t.Any = ...,
-    min_filter: _t.Any = None,
-    mag_filter: _t.Any = None,
+    interp_type: _types.DALIInterpType | _Eager | None = ...,
+    min_filter: _types.DALIInterpType | _Eager | None = None,
+    mag_filter: _types.DALIInterpType | _Eager | None = None,
     antialias: _b.bool | None = True,
     dtype: _h.DataType | _ndd.DType | None = None,
     minibatch_size: _t.Any = None,
@@ -1450,15 +1451,15 @@ def tensor_resize(
     mode: str | None = "default",
     max_size: _h.ListOf[float] | None = None,
     subpixel_scale: _b.bool | None = True,
-    roi_start: _t.Any = None,
-    roi_end: _t.Any = None,
+    roi_start: _h.ListOf[float] | _Eager | None = None,
+    roi_end: _h.ListOf[float] | _Eager | None = None,
     roi_relative: _b.bool | None = False,
-    sizes: _t.Any = None,
-    scales: _t.Any = None,
+    sizes: _h.ListOf[float] | _Eager | None = None,
+    scales: _h.ListOf[float] | _Eager | None = None,
     axes: _h.ListOf[int] | None = None,
     axis_names: str | None = None,
     size_rounding: str | None = "round",
-    alignment: _t.Any = ...,
+    alignment: _h.ListOf[float] | _Eager | None = ...,
 ) -> _t.Any:
     """Resizes along any axes. The other axes stay as they are, whatever the `mode`.
 
@@ -1472,8 +1473,8 @@ def to_decibels(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    multiplier: _t.Any = 10.0,
-    reference: _t.Any = 0.0,
+    multiplier: float | None = 10.0,
+    reference: float | None = 0.0,
     cutoff_db: float | None = -200.0,
 ) -> _t.Any:
     """Computes ``multiplier * log10(x / reference)``, and at least `cutoff_db`.
@@ -1505,7 +1506,7 @@ def warp_affine(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    size: _t.Any = None,
+    size: _h.ListOf[float] | _Eager | None = None,
     matrix: _t.Any = None,
     inverse_map: _b.bool | None = True,
     dtype: _h.DataType | _ndd.DType | None = None,
@@ -1526,7 +1527,7 @@ def zeros(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _t.Any = None,
+    shape: _h.ListOf[int] | _Eager | None = None,
     layout: str | None = None,
     dtype: _h.DataType | _ndd.DType | None = ...,
 ) -> _t.Any:

@@ -4,6 +4,7 @@ import builtins as _b
 import typing as _t
 
 from headrace import types as _types
+from headrace._eager.data import Data as _Eager
 from headrace._surface import hints as _h
 from headrace.experimental import dynamic as _ndd
 
@@ -14,11 +15,11 @@ def audio(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    quality: _t.Any = 50.0,
+    quality: float | None = 50.0,
     dtype: _h.DataType | _ndd.DType | None = ...,
     max_values: int | None = 268435456,
     downmix: _b.bool | None = False,
-    sample_rate: _t.Any = 0.0,
+    sample_rate: float | _Eager | None = 0.0,
 ) -> _t.Any:
     """Decodes WAV, FLAC, Ogg, MP3 and SPHERE files. It gives the clips and their rates in Hz.
 
@@ -86,13 +87,13 @@ def image_crop(
     split_stages: _t.Any = None,
     use_chunk_allocator: _t.Any = None,
     use_fast_idct: _t.Any = None,
-    crop: _t.Any = None,
-    crop_w: _t.Any = None,
-    crop_h: _t.Any = None,
-    crop_d: _t.Any = None,
-    crop_pos_x: _t.Any = 0.5,
-    crop_pos_y: _t.Any = 0.5,
-    crop_pos_z: _t.Any = 0.5,
+    crop: _h.ListOf[float] | _Eager | None = None,
+    crop_w: float | _Eager | None = None,
+    crop_h: float | _Eager | None = None,
+    crop_d: float | _Eager | None = None,
+    crop_pos_x: float | _Eager | None = 0.5,
+    crop_pos_y: float | _Eager | None = 0.5,
+    crop_pos_z: float | _Eager | None = 0.5,
     rounding: str | None = "round",
 ) -> _t.Any:
     """Decodes a window of a given size from each image.
@@ -160,14 +161,14 @@ def image_slice(
     split_stages: _t.Any = None,
     use_chunk_allocator: _t.Any = None,
     use_fast_idct: _t.Any = None,
-    axes: _t.Any = None,
+    axes: _h.ListOf[int] | _Eager | None = None,
     axis_names: str | None = "WH",
-    start: _t.Any = None,
-    rel_start: _t.Any = None,
-    end: _t.Any = None,
-    rel_end: _t.Any = None,
-    shape: _t.Any = None,
-    rel_shape: _t.Any = None,
+    start: _h.ListOf[int] | _Eager | None = None,
+    rel_start: _h.ListOf[float] | _Eager | None = None,
+    end: _h.ListOf[int] | _Eager | None = None,
+    rel_end: _h.ListOf[float] | _Eager | None = None,
+    shape: _h.ListOf[int] | _Eager | None = None,
+    rel_shape: _h.ListOf[float] | _Eager | None = None,
     normalized_anchor: _b.bool | None = True,
     normalized_shape: _b.bool | None = True,
 ) -> _t.Any:
@@ -203,12 +204,12 @@ def video(
     adjust_orientation: _b.bool | None = True,
     max_values: int | None = 2147483648,
     fill_value: _t.Any = ...,
-    frames: _t.Any = None,
-    start_frame: _t.Any = None,
-    end_frame: _t.Any = None,
-    sequence_length: _t.Any = None,
-    stride: _t.Any = None,
-    pad_mode: _t.Any = "constant",
+    frames: _h.ListOf[int] | _Eager | None = None,
+    start_frame: int | _Eager | None = None,
+    end_frame: int | _Eager | None = None,
+    sequence_length: int | _Eager | None = None,
+    stride: int | _Eager | None = None,
+    pad_mode: str | _Eager | None = "constant",
     affine: _t.Any = None,
     build_index: _t.Any = None,
 ) -> _t.Any:

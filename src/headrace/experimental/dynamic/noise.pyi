@@ -3,6 +3,7 @@
 import builtins as _b
 import typing as _t
 
+from headrace._eager.data import Data as _Eager
 from headrace.experimental import dynamic as _ndd
 
 def gaussian(
@@ -13,8 +14,8 @@ def gaussian(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    mean: _t.Any = 0.0,
-    stddev: _t.Any = 1.0,
+    mean: float | _Eager | None = 0.0,
+    stddev: float | _Eager | None = 1.0,
 ) -> _t.Any:
     """Adds a normally distributed number to each element. The type stays.
 
@@ -29,10 +30,10 @@ def salt_and_pepper(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    prob: _t.Any = 0.05,
-    salt_vs_pepper: _t.Any = 0.5,
-    salt_val: _t.Any = None,
-    pepper_val: _t.Any = None,
+    prob: float | _Eager | None = 0.05,
+    salt_vs_pepper: float | _Eager | None = 0.5,
+    salt_val: float | _Eager | None = None,
+    pepper_val: float | _Eager | None = None,
     per_channel: _b.bool | None = False,
 ) -> _t.Any:
     """Sets random pixels to a high value, the salt, or to a low one, the pepper.
@@ -48,7 +49,7 @@ def shot(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    factor: _t.Any = 20.0,
+    factor: float | _Eager | None = 20.0,
 ) -> _t.Any:
     """Computes ``poisson(max(0, x / factor)) * factor``, as a sensor that counts photons would.
 

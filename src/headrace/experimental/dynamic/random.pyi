@@ -2,6 +2,7 @@
 
 import typing as _t
 
+from headrace._eager.data import Data as _Eager
 from headrace._eager.rng import RNG as RNG
 from headrace._eager.rng import get_default_rng as get_default_rng
 from headrace._eager.rng import set_seed as set_seed
@@ -16,10 +17,10 @@ def beta(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _t.Any = None,
+    shape: _h.ListOf[int] | _Eager | None = None,
     dtype: _h.DataType | _ndd.DType | None = None,
-    alpha: _t.Any = 1.0,
-    beta: _t.Any = 1.0,
+    alpha: float | _Eager | None = 1.0,
+    beta: float | _Eager | None = 1.0,
 ) -> _t.Any:
     """Draws from a beta distribution, on [0, 1].
 
@@ -35,8 +36,8 @@ def choice(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _t.Any = None,
-    p: _t.Any = None,
+    shape: _h.ListOf[int] | _Eager | None = None,
+    p: _h.ListOf[float] | _Eager | None = None,
 ) -> _t.Any:
     """Draws items along the first axis of `a`, with replacement, or numbers below a scalar `a`.
 
@@ -51,9 +52,9 @@ def coin_flip(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _t.Any = None,
+    shape: _h.ListOf[int] | _Eager | None = None,
     dtype: _h.DataType | _ndd.DType | None = None,
-    probability: _t.Any = 0.5,
+    probability: float | _Eager | None = 0.5,
 ) -> _t.Any:
     """Draws 1 with a given probability, and otherwise 0.
 
@@ -68,10 +69,10 @@ def normal(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _t.Any = None,
+    shape: _h.ListOf[int] | _Eager | None = None,
     dtype: _h.DataType | _ndd.DType | None = None,
-    mean: _t.Any = 0.0,
-    stddev: _t.Any = 1.0,
+    mean: float | _Eager | None = 0.0,
+    stddev: float | _Eager | None = 1.0,
 ) -> _t.Any:
     """Draws from a normal distribution.
 
@@ -86,10 +87,10 @@ def uniform(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    shape: _t.Any = None,
+    shape: _h.ListOf[int] | _Eager | None = None,
     dtype: _h.DataType | _ndd.DType | None = None,
-    range: _t.Any = ...,
-    values: _t.Any = None,
+    range: _h.ListOf[float] | _Eager | None = ...,
+    values: _h.ListOf[float] | _Eager | None = None,
 ) -> _t.Any:
     """Draws evenly from a range, or from a list of values.
 

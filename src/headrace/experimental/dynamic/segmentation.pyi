@@ -3,6 +3,8 @@
 import builtins as _b
 import typing as _t
 
+from headrace._eager.data import Data as _Eager
+from headrace._surface import hints as _h
 from headrace.experimental import dynamic as _ndd
 
 def random_mask_pixel(
@@ -13,9 +15,9 @@ def random_mask_pixel(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    foreground: _t.Any = 0,
-    threshold: _t.Any = 0.0,
-    value: _t.Any = None,
+    foreground: int | _Eager | None = 0,
+    threshold: float | _Eager | None = 0.0,
+    value: int | _Eager | None = None,
 ) -> _t.Any:
     """Draws one of a mask's pixels, and gives its coordinates.
 
@@ -30,12 +32,12 @@ def random_object_bbox(
     rng: _ndd.random.RNG | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    foreground_prob: _t.Any = 1.0,
-    background: _t.Any = 0,
-    classes: _t.Any = None,
-    class_weights: _t.Any = None,
+    foreground_prob: float | _Eager | None = 1.0,
+    background: int | _Eager | None = 0,
+    classes: _h.ListOf[int] | _Eager | None = None,
+    class_weights: _h.ListOf[float] | _Eager | None = None,
     ignore_class: _b.bool | None = False,
-    threshold: _t.Any = None,
+    threshold: _h.ListOf[int] | _Eager | None = None,
     k_largest: int | None = None,
     format: str | None = "anchor_shape",
     output_class: _b.bool | None = False,

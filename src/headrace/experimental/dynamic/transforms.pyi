@@ -3,6 +3,8 @@
 import builtins as _b
 import typing as _t
 
+from headrace._eager.data import Data as _Eager
+from headrace._surface import hints as _h
 from headrace.experimental import dynamic as _ndd
 
 def combine(
@@ -28,10 +30,10 @@ def crop(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: _b.bool | None = False,
-    from_start: _t.Any = ...,
-    from_end: _t.Any = ...,
-    to_start: _t.Any = ...,
-    to_end: _t.Any = ...,
+    from_start: _h.ListOf[float] | _Eager | None = ...,
+    from_end: _h.ListOf[float] | _Eager | None = ...,
+    to_start: _h.ListOf[float] | _Eager | None = ...,
+    to_end: _h.ListOf[float] | _Eager | None = ...,
     absolute: _b.bool | None = False,
 ) -> _t.Any:
     """Gives the affine matrix that maps one box onto another, after the input's if there is one.
@@ -47,9 +49,9 @@ def rotation(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: _b.bool | None = False,
-    center: _t.Any = None,
-    angle: _t.Any,
-    axis: _t.Any = None,
+    center: _h.ListOf[float] | _Eager | None = None,
+    angle: float | _Eager,
+    axis: _h.ListOf[float] | _Eager | None = None,
 ) -> _t.Any:
     """Gives the affine matrix of a rotation, applied after the input's if there is one.
 
@@ -64,8 +66,8 @@ def scale(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: _b.bool | None = False,
-    center: _t.Any = None,
-    scale: _t.Any,
+    center: _h.ListOf[float] | _Eager | None = None,
+    scale: _h.ListOf[float] | _Eager,
     ndim: int | None = None,
 ) -> _t.Any:
     """Gives the affine matrix of a scaling, applied after the input's if there is one.
@@ -81,7 +83,7 @@ def shear(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: _b.bool | None = False,
-    center: _t.Any = None,
+    center: _h.ListOf[float] | _Eager | None = None,
     shear: _t.Any = None,
     angles: _t.Any = None,
 ) -> _t.Any:
@@ -98,7 +100,7 @@ def translation(
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
     reverse_order: _b.bool | None = False,
-    offset: _t.Any,
+    offset: _h.ListOf[float] | _Eager,
 ) -> _t.Any:
     """Gives the affine matrix of a shift, applied after the input's if there is one.
 

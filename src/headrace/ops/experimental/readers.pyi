@@ -46,7 +46,7 @@ class Video(_OperatorClass):
         enable_frame_num: _t.Any = "none",
         enable_timestamps: bool | None = False,
         fill_value: _t.Any = ...,
-        pad_mode: _t.Any = "none",
+        pad_mode: str | _DataNode | None = "none",
         uniform_sample: bool | None = False,
         file_list_format: str | None = "timestamps",
         file_list_rounding: str | None = "start_down_end_up",

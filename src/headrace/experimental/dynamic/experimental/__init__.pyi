@@ -4,6 +4,7 @@ import builtins as _b
 import typing as _t
 
 from headrace import types as _types
+from headrace._eager.data import Data as _Eager
 from headrace._surface import hints as _h
 from headrace.experimental import dynamic as _ndd
 from headrace.experimental.dynamic.experimental import decoders as decoders
@@ -19,8 +20,8 @@ def dilate(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    mask_size: _t.Any = ...,
-    anchor: _t.Any = ...,
+    mask_size: _h.ListOf[int] | _Eager | None = ...,
+    anchor: _h.ListOf[int] | _Eager | None = ...,
     border_mode: str | None = "constant",
     iterations: int | None = 1,
 ) -> _t.Any:
@@ -38,8 +39,8 @@ def erode(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    mask_size: _t.Any = ...,
-    anchor: _t.Any = ...,
+    mask_size: _h.ListOf[int] | _Eager | None = ...,
+    anchor: _h.ListOf[int] | _Eager | None = ...,
     border_mode: str | None = "constant",
     iterations: int | None = 1,
 ) -> _t.Any:
@@ -57,7 +58,7 @@ def median_blur(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    window_size: _t.Any = ...,
+    window_size: _h.ListOf[int] | _Eager | None = ...,
 ) -> _t.Any:
     """Gives the median of the window around each element of an image. The edge repeats.
 
@@ -90,9 +91,9 @@ def resize(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    interp_type: _t.Any = ...,
-    min_filter: _t.Any = None,
-    mag_filter: _t.Any = None,
+    interp_type: _types.DALIInterpType | _Eager | None = ...,
+    min_filter: _types.DALIInterpType | _Eager | None = None,
+    mag_filter: _types.DALIInterpType | _Eager | None = None,
     antialias: _b.bool | None = True,
     dtype: _h.DataType | _ndd.DType | None = None,
     minibatch_size: _t.Any = None,
@@ -100,15 +101,15 @@ def resize(
     mode: str | None = "default",
     max_size: _h.ListOf[float] | None = None,
     subpixel_scale: _b.bool | None = True,
-    roi_start: _t.Any = None,
-    roi_end: _t.Any = None,
+    roi_start: _h.ListOf[float] | _Eager | None = None,
+    roi_end: _h.ListOf[float] | _Eager | None = None,
     roi_relative: _b.bool | None = False,
-    size: _t.Any = None,
-    resize_x: _t.Any = None,
-    resize_y: _t.Any = None,
-    resize_z: _t.Any = None,
-    resize_shorter: _t.Any = None,
-    resize_longer: _t.Any = None,
+    size: _h.ListOf[float] | _Eager | None = None,
+    resize_x: float | _Eager | None = None,
+    resize_y: float | _Eager | None = None,
+    resize_z: float | _Eager | None = None,
+    resize_shorter: float | _Eager | None = None,
+    resize_longer: float | _Eager | None = None,
     save_attrs: _b.bool | None = False,
     image_type: _t.Any = None,
 ) -> _t.Any:
@@ -127,7 +128,7 @@ def warp_perspective(
     batch_size: int | None = None,
     device: str | _ndd.Device | None = None,
     bytes_per_sample_hint: _t.Any = None,
-    size: _t.Any = None,
+    size: _h.ListOf[float] | _Eager | None = None,
     matrix: _t.Any = None,
     inverse_map: _b.bool | None = True,
     border_mode: str | None = "constant",

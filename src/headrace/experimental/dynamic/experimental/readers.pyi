@@ -4,6 +4,7 @@ import builtins as _b
 import typing as _t
 
 from headrace import types as _types
+from headrace._eager.data import Data as _Eager
 from headrace._eager.readers import Reader as _Reader
 from headrace._surface import hints as _h
 from headrace.experimental import dynamic as _ndd
@@ -54,7 +55,7 @@ class Video(_Reader):
         enable_frame_num: _t.Any = "none",
         enable_timestamps: _b.bool | None = False,
         fill_value: _t.Any = ...,
-        pad_mode: _t.Any = "none",
+        pad_mode: str | _Eager | None = "none",
         uniform_sample: _b.bool | None = False,
         file_list_format: str | None = "timestamps",
         file_list_rounding: str | None = "start_down_end_up",

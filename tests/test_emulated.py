@@ -1,0 +1,51 @@
+"""The GPU tests on the emulator, and some of all tests under sanitizers."""
+
+from builds import CXX, MARKS, install, run_tests
+from helpers import ROOT, python, shell
+
+pytestmark = MARKS
+
+
+def build_emulator(folder, *flags):
+    source = ROOT / "tests/emulator/driver.cpp"
+    shell("g++", *CXX, *flags, "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1")
+    return {"LD_LIBRARY_PATH": folder, "HEADRACE_REQUIRE_GPU": 1}
+
+
+def test_the_gpu_tests_pass_on_the_emulator(tmp_path):
+    run_tests("-m", "gpu", **build_emulator(tmp_path, "-O2"))
+
+
+def test_no_bytes_lead_out_of_bounds_on_either_device(tmp_path):
+    libraries = (
+        shell("g++", f"-print-file-name={n}").strip() for n in ("libasan.so", "libstdc++.so")
+    )
+    # Without the site module NVRTC is not found, so the kernels must be in the cache.
+    python(
+        "from headrace._cuda.compiler import KERNELS, module_for\n"
+        "for source in KERNELS.glob('*.cu'): module_for(source.stem, 90)",
+        **build_emulator(tmp_path),
+    )
+    run_tests(
+        "--capture=sys",
+        "tests/test_mutations.py",
+        "tests/test_parser_mutations.py",
+        "tests/test_jpeg.py",
+        "tests/test_plan.py",
+        "tests/test_records.py",
+        "tests/test_arithmetic.py",
+        "-m",
+        "not real_gpu",
+        **install(tmp_path, tmp_path / "build", "HEADRACE_SANITIZE=ON"),
+        **build_emulator(
+            tmp_path,
+            "-O1",
+            "-g1",
+            "-fsanitize=address,undefined",
+            "-fno-sanitize-recover=all",
+            "--param=asan-stack=0",
+        ),
+        LD_PRELOAD=" ".join(libraries),
+        ASAN_OPTIONS="detect_leaks=0",
+        HEADRACE_EXACT_ALLOCATIONS=1,
+    )
