@@ -80,9 +80,11 @@ def s3_server(folder, delay):
     with tempfile.TemporaryDirectory() as state:
         server = Seaweed(Path(state)).start()
         try:
-            with slow_link(server.upload(folder).port, delay) as port:
-                os.environ.update(client_environment(f"http://127.0.0.1:{port}"))
+            with slow_link(server.port, delay) as port:
+                # Before the upload, which starts the client's own threads.
                 os.sched_setaffinity(0, processors[:half] or processors)
+                server.upload(folder)
+                os.environ.update(client_environment(f"http://127.0.0.1:{port}"))
                 yield "s3://data"
         finally:
             server.kill()
