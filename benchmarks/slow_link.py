@@ -1,40 +1,59 @@
-"""A relay on loopback that holds back every request, as a distant server would."""
+"""A relay on loopback that holds back every request, as a distant server would.
 
+A distant server would also use none of this machine's cores. So the relay asks the real one only
+once for each object or range, and from then on repeats its answer.
+"""
+
+import asyncio
 import contextlib
 import multiprocessing
+import re
 import socket
-import threading
-import time
+
+_END_OF_HEAD = b"\r\n\r\n"
 
 
-def _pump(source, target, delay):
-    buffer = memoryview(bytearray(1 << 18))
-    with contextlib.suppress(OSError):
-        while count := source.recv_into(buffer):
-            if delay:
-                time.sleep(delay)
-            target.sendall(buffer[:count])
-        target.shutdown(socket.SHUT_WR)
+def _header(head, name):
+    found = re.search(rb"(?im)^%s: *(.*?)\r$" % name, head)
+    return found and found[1]
 
 
-def _serve(listener, port, delay):
-    while True:
-        client, server = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
-        for source, target, wait in ((client, server, delay), (server, client, 0)):
-            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=_pump, args=(source, target, wait), daemon=True).start()
+async def _ask(port, request):
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    with contextlib.closing(writer):
+        writer.write(request)
+        head = await reader.readuntil(_END_OF_HEAD)
+        size = 0 if request.startswith(b"HEAD") else int(_header(head, b"content-length"))
+        return head + await reader.readexactly(size)
+
+
+async def _relay(listener, port, delay):
+    answers = {}
+
+    async def serve(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError, OSError):
+            while True:
+                request = await reader.readuntil(_END_OF_HEAD)
+                key = request.partition(b"\r\n")[0], _header(request, b"range")
+                if key not in answers:
+                    answers[key] = await _ask(port, request)
+                await asyncio.sleep(delay)
+                writer.write(answers[key])
+                await writer.drain()
+
+    server = await asyncio.start_server(serve, sock=listener, backlog=1024)
+    await server.serve_forever()
 
 
 @contextlib.contextmanager
-def slow_link(port, delay, processes=3):
-    """Gives the port to use in the place of `port`."""
-    with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
-        start = multiprocessing.get_context("fork").Process
-        relays = [start(target=_serve, args=(listener, port, delay)) for _ in range(processes)]
-        for relay in relays:
-            relay.start()
+def slow_link(port, delay):
+    """Gives the port to use in the place of `port`, for GET and HEAD."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        relay = multiprocessing.get_context("fork").Process(
+            target=lambda: asyncio.run(_relay(listener, port, delay))
+        )
+        relay.start()
         try:
             yield listener.getsockname()[1]
         finally:
-            for relay in relays:
-                relay.kill()
+            relay.kill()

@@ -9,7 +9,6 @@ import functools
 import gc
 import itertools
 import os
-import re
 import shutil
 import statistics
 import sys
@@ -66,23 +65,12 @@ def readers(root, count):
     }
 
 
-def core_of(processor):
-    siblings = Path(f"/sys/devices/system/cpu/cpu{processor}/topology/thread_siblings_list")
-    return int(re.match("[0-9]+", siblings.read_text())[0]), processor
-
-
 @contextlib.contextmanager
 def s3_server(folder, delay):
-    """A store has processors of its own, so the server and this process each get half."""
-    processors = sorted(os.sched_getaffinity(0), key=core_of)
-    half = len(processors) // 2
-    os.sched_setaffinity(0, processors[half:])
     with tempfile.TemporaryDirectory() as state:
         server = Seaweed(Path(state)).start()
         try:
             with slow_link(server.port, delay) as port:
-                # Before the upload, which starts the client's own threads.
-                os.sched_setaffinity(0, processors[:half] or processors)
                 server.upload(folder)
                 os.environ.update(client_environment(f"http://127.0.0.1:{port}"))
                 yield "s3://data"
@@ -109,7 +97,8 @@ def main():
         pack(files, folder)
         sources = readers(folder, len(files))
         if options.s3 is not None:
-            remote = readers(stack.enter_context(s3_server(folder, options.s3 / 1000)), len(files))
+            server = s3_server(folder, options.s3 / 1000)
+            remote = readers(stack.enter_context(server), len(files))
             sources = {"files": sources["files"]} | {f"S3 {k}": v for k, v in remote.items()}
         runs = {name: [] for name in sources}
         for _, (name, read) in itertools.product(range(options.repeats), sources.items()):
@@ -117,13 +106,14 @@ def main():
             setting = {"num_threads": options.threads}
             runs[name].append(measure("headrace", read, options, setting, options.seconds))
 
-    baseline = statistics.median(rate for rate, _ in runs["files"])
     for name, measured in runs.items():
         rates, cores = zip(*measured, strict=True)
         rate = statistics.median(rates)
+        # Within each round, since a shared machine's speed drifts.
+        share = statistics.median(a / b for a, (b, _) in zip(rates, runs["files"], strict=True))
         print(
             f"{name:12} {rate:9,.0f} images/s ({min(rates):,.0f} to {max(rates):,.0f}), "
-            f"{statistics.median(cores):.1f} cores, {rate / baseline:.0%} of files"
+            f"{statistics.median(cores):.1f} cores, {share:.0%} of files"
         )
 
 
