@@ -3,6 +3,7 @@ project(headrace LANGUAGES C CXX)
 
 option(HEADRACE_LIBJPEG "Decode JPEG regions with libjpeg-turbo, if it is installed" ON)
 option(HEADRACE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(HEADRACE_QUICK_BINDINGS "Do not optimise the Python bindings, for a quicker build" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -28,6 +29,11 @@ list(FILTER sources EXCLUDE REGEX "libjpeg_region")
 nanobind_add_module(_native NOMINSIZE STABLE_ABI ${sources})
 target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 headrace_target(_native)
+if(HEADRACE_QUICK_BINDINGS)
+  # The bindings are slow to compile, and have few loops.
+  file(GLOB bindings native/python/*.cpp)
+  set_source_files_properties(${bindings} PROPERTIES COMPILE_OPTIONS -O0)
+endif()
 
 if(HEADRACE_LIBJPEG)
   find_package(JPEG)

@@ -43,5 +43,5 @@ $(VENV)/.demo$(CUDA): $(BUILD_INPUTS) | $(BIN)/python
 # The tests compile the kernels, so they need NVRTC even without a GPU.
 $(VENV)/.dev: $(BUILD_INPUTS) | $(BIN)/python
 	@echo "Building Headrace and installing the test tools in $(VENV)."
-	$(BIN)/python -m pip install --quiet --editable ".[dev,$(or $(CUDA),cu13)]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev,$(or $(CUDA),cu13)]"
 	touch $@

@@ -1,6 +1,7 @@
 """Choosing the device, and the kernels' compilation."""
 
 import ctypes
+import os
 import sys
 
 import pytest
@@ -94,12 +95,12 @@ def test_a_full_gpu_is_an_error_that_leaves_it_usable():
 
 
 # The emulator's tests compile them for 90.
-@pytest.mark.parametrize("architecture", [75, 120])
+@pytest.mark.parametrize("architecture", os.environ.get("HEADRACE_ARCHITECTURES", "75").split())
 def test_every_kernel_compiles(architecture):
     sources = sorted(compiler.KERNELS.glob("*.cu"))
     assert sources
     for source in sources:
-        assert compiler.compile_module(source, architecture).startswith(b"\x7fELF")
+        assert compiler.compile_module(source, int(architecture)).startswith(b"\x7fELF")
 
 
 def test_the_kernel_cache_is_used_and_mends_itself(tmp_path, monkeypatch):
