@@ -39,7 +39,7 @@ def test_the_benchmarks_run(photos):
         "speech",
     )
     output = shell(sys.executable, "benchmarks/throughput.py", photos, *small, *quick, *recipes)
-    assert output.count("images/s") == 5
+    assert output.count("images/s") == 7
     assert "TFRecord" in shell(sys.executable, "benchmarks/storage.py", photos, *small, *quick[:3])
     assert "dropped" in shell(sys.executable, "benchmarks/memory.py", photos, *small, "--epochs=2")
 
