@@ -171,7 +171,7 @@ def test_indexes_are_cached_until_the_file_changes(tmp_path, monkeypatch):
     def size():
         return reader_pipeline(fn.readers.video, filenames=path, sequence_length=1).epoch_size()
 
-    monkeypatch.setattr(video_files, "_TICK_NANOSECONDS", 0)
+    monkeypatch.setattr("headrace._storage.indexing._TICK_NANOSECONDS", 0)
     path = write(tmp_path, video("b_frames"))
     assert size() == {"Reader": 26}
     with monkeypatch.context() as patch:

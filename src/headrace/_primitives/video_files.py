@@ -4,7 +4,6 @@ import functools
 import hashlib
 import json
 import os
-import time
 
 from headrace._codecs.video.containers import Source
 from headrace._codecs.video.index import Index
@@ -13,7 +12,7 @@ from headrace._codecs.video.scan import limit_pixels, scan
 from headrace._disk import cache_folder, load_cached, store_cached
 from headrace._storage import access, paths
 from headrace._storage.file_table import FileTable
-from headrace._storage.indexing import _TICK_NANOSECONDS
+from headrace._storage.indexing import has_settled
 from headrace._storage.remote import Stamp
 
 # An entry is the file's stamp as a line of JSON, and then the index.
@@ -37,9 +36,9 @@ def _load_index(path: str, stamp: Stamp, max_pixels: int, unstored: set[str]) ->
         index = Index.from_bytes(entry[len(heading) :])
         limit_pixels(index.stream.height, index.stream.width, max_pixels)
         return index
-    has_settled = paths.is_url(path) or abs(time.time_ns() - int(stamp.version)) > _TICK_NANOSECONDS
+    may_cache = has_settled(path, stamp)
     index = _scan_file(path, stamp, max_pixels)
-    if has_settled and not store_cached(place, heading + index.to_bytes()):
+    if may_cache and not store_cached(place, heading + index.to_bytes()):
         unstored.add(path)
     return index
 

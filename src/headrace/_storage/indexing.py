@@ -42,14 +42,19 @@ def _refuse_other_containers(container: Container, archive: Archive) -> None:
                 )
 
 
+def has_settled(path: str, stamp: Stamp) -> bool:
+    """Whether any later change to the file will show in its stamp."""
+    return paths.is_url(path) or abs(time.time_ns() - int(stamp.version)) > _TICK_NANOSECONDS
+
+
 def _walk(container: Container, archive: Archive) -> Listing:
     path, stamp = archive.path, archive.stamp
-    has_settled = paths.is_url(path) or abs(time.time_ns() - int(stamp.version)) > _TICK_NANOSECONDS
+    may_cache = has_settled(path, stamp)
     with access.reporting(container.noun, path):
         listing = container.scan(path, stamp)
         if listing.problem and not len(listing):
             _refuse_other_containers(container, archive)
-    if has_settled and not listing.problem:
+    if may_cache and not listing.problem:
         index_cache.store(container, path, stamp, listing)
     return listing
 
