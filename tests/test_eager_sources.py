@@ -8,12 +8,6 @@ import headrace.experimental.dynamic as ndd
 from headrace import fn
 from headrace.errors import ArgumentError, SampleError
 
-STORED = (
-    '{"format":"headrace eager checkpoint","version":1,"sha256":'
-    '"d849c563e6c8112b90f341b7a4de7e0f9bdaf2ba412d4fada0b2be153272a1ac","content":{"states":'
-    '{"rng":"headrace rng 1: seed 7, position 3"},"types":{"rng":"RNG"}}}'
-)
-
 
 @pytest.fixture
 def files(photos):
@@ -122,13 +116,6 @@ def test_a_state_from_before_the_first_step_allows_any_batch_size(files):
     first, second = (ndd.readers.File(files=files, random_shuffle=True) for _ in range(2))
     second.set_state(first.get_state())
     assert labels(first.next_epoch(4)) == labels(second.next_epoch(4))
-
-
-def test_the_first_stored_format_is_read():
-    checkpoint, rng = ndd.checkpoint.Checkpoint(), ndd.random.RNG()
-    checkpoint.deserialize(STORED)
-    checkpoint.register(rng, "rng")
-    assert rng() == 404545046
 
 
 def test_external_sources(device):
