@@ -174,7 +174,7 @@ def test_it_is_reachable_by_dalis_name():
         (lambda x: apply_rand_augment([fn.flip], x, 1, 1), "Decorate it"),
         (lambda x: apply_rand_augment([], x, 1, 1), "no augmentations"),
         (lambda x: a.rotate(x, magnitude_bin=1), "`num_magnitude_bins` must be"),
-        (lambda x: a.rotate(x, magnitude_bin=-x.shape()[2], num_magnitude_bins=5), "0 to 4.*-3"),
+        (lambda x: a.rotate(x, magnitude_bin=-x.shape()[2], num_magnitude_bins=5), "-3.*size is 5"),
         (lambda x: core.Policy("p", 3, [[(a.rotate, 2, 1)]]), "from 0 to 1"),
         (lambda x: core.Policy("p", 3, [[(a.rotate, 1, 3)]]), "rotate's magnitude"),
         (lambda x: core.augmentation(lambda data: data), "the data and a parameter"),

@@ -136,6 +136,10 @@ class ArgumentIndexError(Error, IndexError):
     """A subscript or an index lies outside its axis."""
 
 
+class _OutOfRangeError(ArgumentError, ArgumentIndexError):
+    """For an index whose error programs may catch as a ValueError too."""
+
+
 class ArgumentTypeError(Error, TypeError):
     """An argument is unknown, missing or of the wrong type."""
 
@@ -189,6 +193,10 @@ class SampleError(Error):
         if len(self.others) > 3:
             lines.append(f"  also:     {len(self.others) - 3} more, listed in the error's `others`")
         return lines
+
+
+class _FrameOutOfRangeError(SampleError, ArgumentIndexError):
+    """A video is too short for a frame's number. `on_error` treats it as any bad sample."""
 
 
 class HeadraceWarning(UserWarning):

@@ -131,6 +131,7 @@ ON_CLIPS = """
 
 
 @pytest.mark.parametrize("code", lines(ON_CLIPS))
+@pytest.mark.filterwarnings("ignore:fn.one_hot has num_classes")
 def test_clips_and_made_tensors(dali, code):
     clips = tensors([(3, 4, 5, 3), (5, 1, 1, 3), (4, 2, 6, 3)])
     orders = [np.int32(order) for order in ([2], [4, 0, 0, 1], [1, 3])]

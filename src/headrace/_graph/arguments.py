@@ -37,10 +37,17 @@ def require(holds: Array, name: str, value: Array, what: str, advice: str | None
         raise _refusal(name, value[sample], what, sample, advice)
 
 
-def _refusal(name: str, value: Any, what: str, sample: int, advice: str | None) -> ArgumentError:
+def _refusal(
+    name: str,
+    value: Any,
+    what: str,
+    sample: int,
+    advice: str | None,
+    error: type[ArgumentError] = ArgumentError,
+) -> ArgumentError:
     shown = np.array2string(np.asarray(value), separator=", ", threshold=12, edgeitems=2)
     subject = re.sub(r"^\w+\((\w+)\)$|\.shape.*", r"\1", name)  # of `len(x)` or `x.shape`
-    return ArgumentError(
+    return error(
         f"`{name}` must be {what}, but is {' '.join(shown.split()).rstrip('.')}.",
         advice or f"Correct `{subject}`, or the step that computes it.",
         sample=sample,
@@ -183,9 +190,9 @@ class PerSample(Argument[Array]):
                     sample=int(batch.counts.cumsum().searchsorted(index, "right")),
                 )
         numbers = numbers.astype(self.dtype)
-        if self._rule and not (holds := self._rule.holds(numbers)).all():
+        if (rule := self._rule) and not (holds := rule.holds(numbers)).all():
             sample = int(batch.counts.cumsum().searchsorted(holds.argmin(), "right"))
-            raise _refusal(self.name, batch.sample(sample), self._rule.what, sample, None)
+            raise _refusal(self.name, batch.sample(sample), rule.what, sample, None, rule.error)
         return numbers
 
 

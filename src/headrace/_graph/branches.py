@@ -13,7 +13,7 @@ from headrace._enums import NUMPY_TYPES
 from headrace._graph import values
 from headrace._graph.arguments import Option, Required, require
 from headrace._graph.operator import Operator, Step, operator
-from headrace.errors import ArgumentError, ArgumentTypeError
+from headrace.errors import ArgumentError, ArgumentTypeError, _OutOfRangeError
 
 
 class _Branching(Operator):
@@ -69,7 +69,12 @@ class Partition(_Branching):
                 "Round it with fn.cast(..., dtype=types.INT32).",
             )
         rows = np.empty((step.size, 2), np.int64)
-        ends = _native.partition(numbers.astype(np.int64), step.slots, self.cases, rows)
+        try:
+            ends = _native.partition(numbers.astype(np.int64), step.slots, self.cases, rows)
+        except _native.BadSample as failure:
+            reason, sample = failure.args
+            advice = f"Keep the number that chooses from 0 to {self.cases - 1}."
+            raise _OutOfRangeError(reason, advice, sample=sample) from None
         whole = Batch.of_dense(rows)
         return [
             Batch(

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace._batch import Array
+from headrace.errors import ArgumentError, _OutOfRangeError
 
 
 class Rule(NamedTuple):
     what: str
     holds: Callable[[Array], Array]
+    error: type[ArgumentError] = ArgumentError
 
 
 def between(least: float, most: float, what: str | None = None) -> Rule:
@@ -30,6 +32,10 @@ def finite_from(least: float) -> Rule:
 
 def odd(least: int, most: int) -> Rule:
     return Rule(f"odd, from {least} to {most}", lambda x: (x % 2 == 1) & (x >= least) & (x <= most))
+
+
+def for_index(rule: Rule) -> Rule:
+    return rule._replace(error=_OutOfRangeError)
 
 
 def of_length(what: str, *lengths: int) -> Rule:

@@ -10,9 +10,10 @@ from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType, DALIInterpType
 from headrace._graph import rules, values
-from headrace._graph.arguments import Maybe, Option, PerSample, PerSampleList, Required, require
+from headrace._graph.arguments import Maybe, Option, PerSample, PerSampleList, Required
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Seeded, Setup, Step, operator
+from headrace._operators.indices import require_within
 from headrace._operators.layouts import refuse_encoded
 from headrace.errors import ArgumentError, ArgumentTypeError
 
@@ -98,8 +99,7 @@ class PickByMagnitude(_Automatic):
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         for name, count in zip(("magnitude_bin", "random_sign"), self.table.shape, strict=False):
-            index = getattr(self, name)
-            require((index >= 0) & (index < count), name, index, f"from 0 to {count - 1}")
+            require_within(name, getattr(self, name), count, "the table of magnitudes")
         return [Batch.of_dense(self.table[self.magnitude_bin, self.random_sign])]
 
 

@@ -18,6 +18,7 @@ from headrace._operators.windows import (
 from headrace._primitives.decode import EncodedImages
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import View
+from headrace.errors import _OutOfRangeError
 
 _PIXEL_TYPES = [
     DALIDataType[name] for name in ("UINT8", "UINT16", "INT8", "INT16", "FLOAT16", "FLOAT")
@@ -113,7 +114,7 @@ class ImageSlice(SlicedWindow, Decoder):
     def lower(self, view: View, step: Step, *other_inputs: Batch) -> None:
         window = self.window(view, other_inputs)
         view.prepare_for(window)
-        crop_inside(view, window, "Keep the window inside the image.")
+        crop_inside(view, window, "Keep the window inside the image.", _OutOfRangeError)
 
 
 @operator("peek_image_shape")

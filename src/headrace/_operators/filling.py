@@ -1,5 +1,6 @@
 """Operators that make tensors from a few numbers."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
@@ -14,12 +15,13 @@ from headrace._graph.arguments import Maybe, Option, PerSampleList
 from headrace._graph.constants import in_shape
 from headrace._graph.operator import Operator, Pointwise, Setup, Step, operator
 from headrace._operators.axes import axis_index, with_axes
+from headrace._operators.grids import on_host
 from headrace._operators.joining import axis_letter
 from headrace._operators.shapes import inserting_axes, removing_axes
 from headrace._operators.slicing import as_fill
 from headrace._primitives.expression import Expression
 from headrace._primitives.strided import Border, extend
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, _warn
 
 
 @operator("constant")
@@ -184,7 +186,8 @@ class OneHot(Operator):
     """Adds an axis of classes, which is on at each element's class and off elsewhere.
 
     Floats are truncated, and a class outside the range leaves all off. Unless `axis` is given,
-    samples that all have one element count as scalars.
+    samples that all have one element count as scalars. A scalar of `num_classes` or more gives one
+    warning.
     """
 
     num_classes = Option(values.bounded(0, 2**28), 0, "The extent of the new axis.")
@@ -194,10 +197,29 @@ class OneHot(Operator):
     on_value = Option(values.real, 1.0, "The value at the element's class.")
     off_value = Option(values.real, 0.0, "The value at the other classes.")
 
+    def prepare(self, setup: Setup) -> None:
+        super().prepare(setup)
+        self._first_warning = threading.Lock()  # whoever takes it warns, and keeps it
+
+    def _warn_of_lost_class(self, workspace: Workspace, labels: Batch) -> None:
+        """Negative labels, and high ones in a map, are the usual marks of what to ignore."""
+        if labels.ndim or self._first_warning.locked():
+            return
+        numbers = on_host(workspace, labels).flat()
+        is_lost = numbers >= np.float64(self.num_classes)
+        if is_lost.any() and self._first_warning.acquire(blocking=False):
+            sample = int(is_lost.argmax())
+            _warn(
+                f"fn.one_hot has num_classes={self.num_classes}, but the label of "
+                f"{labels.describe(sample)} is {numbers[sample]}, so none of its classes is on. "
+                "Raise `num_classes`, or make labels that are to be ignored negative."
+            )
+
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         (batch,) = inputs
         if batch.ndim and not self.given("axis") and (batch.counts == 1).all():
             batch = removing_axes(batch, range(batch.ndim))
+        self._warn_of_lost_class(workspace, batch)
         axis = axis_index("axis", self.axis, batch.ndim + 1)
         layout = with_axes(batch.layout, batch.ndim, [axis], self.axis_name or "")
         labels = Expression.of(workspace, inserting_axes(batch, [axis], ""))

@@ -70,7 +70,7 @@ class Filter(_Convolution):
         [-1],
         "The weight that lies on the element. -1 is the middle.",
         per_frame=True,
-        must_be=rules.at_least(-1),
+        must_be=rules.for_index(rules.at_least(-1)),
         row_must_be=rules.NOT_EMPTY,
     )
     border = Option(values.one_of(*BORDERS), "reflect_101", "What lies outside the input.")

@@ -10,7 +10,7 @@ from headrace._native import Memory
 from headrace._operators.axes import for_each_axis
 from headrace._operators.layouts import NAME_THE_AXES, refuse_encoded
 from headrace._primitives.grid import Border, SpatialAxes
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, _OutOfRangeError
 
 BORDERS = {
     "constant": Border.CONSTANT,
@@ -55,8 +55,17 @@ def expect_spatial(
 def anchors_in(sizes: Array, anchors: Array) -> Array:
     """-1 stands for the middle."""
     anchors = for_each_axis("anchor", anchors, sizes.shape[1])
-    require((anchors >= -1) & (anchors < sizes), "anchor", anchors, "-1 or within the window")
-    return np.where(anchors < 0, sizes // 2, anchors)
+    is_middle = anchors == -1
+    if (outside := ~is_middle & ((anchors < 0) | (anchors >= sizes))).any():
+        sample, axis = np.argwhere(outside)[0].tolist()
+        anchors, sizes = np.broadcast_arrays(anchors, sizes)
+        raise _OutOfRangeError(
+            f"`anchor` must be -1 or within the window, but is {anchors[sample, axis]} on axis "
+            f"{axis}, whose size is {sizes[sample, axis]}.",
+            "Correct `anchor`, or leave it out for the middle.",
+            sample=sample,
+        )
+    return np.where(is_middle, sizes // 2, anchors)
 
 
 def rows_of(name: str, batch: Batch) -> Array:

@@ -13,6 +13,7 @@ from headrace._graph.contents import Content
 from headrace._graph.operator import Seeded, Step, operator
 from headrace._native import Memory
 from headrace._operators.grids import expect_spatial, on_host
+from headrace._operators.indices import require_within
 from headrace._operators.layouts import refuse_encoded
 from headrace._primitives.canvas import Regions, paste
 from headrace._primitives.expression import Expression
@@ -115,14 +116,9 @@ class _Mixing(Seeded):
                 "Pass the number of classes in the data set.",
             )
         numbers = on_host(workspace, labels).flat()
-        is_class = (numbers >= 0) & (numbers < classes) & (numbers == np.floor(numbers))
-        require(
-            is_class,
-            "labels",
-            numbers,
-            f"a whole number from 0 to {classes - 1}",
-            "Raise `num_classes`, or correct the label.",
-        )
+        advice = "Raise `num_classes`, or correct the label."
+        require_within("labels", numbers, classes, "the axis of classes", advice)
+        require(numbers == np.floor(numbers), "labels", numbers, "a whole number")
         own = Expression.of_rows(workspace, numbers.astype(np.int32), len(labels))
         other = own.per_sample(numbers[partners].astype(np.int32))
         places = replace(own, shapes=dense_shapes((len(labels), classes))).coordinate(0)

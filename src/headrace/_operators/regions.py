@@ -20,11 +20,12 @@ from headrace._graph.arguments import (
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Pointwise, Step, constant_unless, operator
 from headrace._operators.grids import expect_spatial
+from headrace._operators.indices import require_within
 from headrace._operators.layouts import NAME_THE_AXES, refuse_encoded
 from headrace._operators.on_axes import OnAxes
 from headrace._primitives.canvas import Regions, erase, paste
 from headrace._primitives.expression import Expression, converted
-from headrace.errors import ArgumentError, ArgumentTypeError
+from headrace.errors import ArgumentError, ArgumentTypeError, _OutOfRangeError
 
 
 def expect_layout(batch: Batch, *layouts: str) -> Batch:
@@ -228,7 +229,7 @@ class Paste(Operator):
 
 
 def _per_region(kind: type[int] | type[float], doc: str) -> PerSampleTensor:
-    rule = rules.SHARE if kind is float else rules.at_least(0)
+    rule = rules.SHARE if kind is float else rules.for_index(rules.at_least(0))
     return PerSampleTensor(kind, None, doc, per_frame=True, must_be=rule)
 
 
@@ -285,10 +286,16 @@ class MultiPaste(Operator):
         shapes = self._canvases(all_shapes, step.size)
         shapes[owners, 2] = source_shapes[:, 2]
 
-        def expect(holds: Array, name: str, rows: Array, what: str) -> None:
+        def expect(
+            holds: Array,
+            name: str,
+            rows: Array,
+            what: str,
+            error: type[ArgumentError] = _OutOfRangeError,
+        ) -> None:
             if not holds.all():
                 region = int(holds.reshape(len(holds), -1).all(axis=1).argmin())
-                raise ArgumentError(
+                raise error(
                     f"A region must {what}, but one has {name} {rows[region].tolist()}.",
                     f"It has {extents[region, :2].tolist()} pixels, its image has the shape "
                     f"{source_shapes[region].tolist()}, and the canvas "
@@ -299,9 +306,8 @@ class MultiPaste(Operator):
         starts = self._pairs("in_anchors", counts, source_shapes, np.floor, 0)
         anchors = self._pairs("out_anchors", counts, shapes[owners], np.floor, 0)
         extents = self._pairs("shapes", counts, source_shapes, np.ceil, source_shapes - starts)
-        expect(
-            extents[:, 2] == shapes[owners, 2], "the channels", extents[:, 2], "match the others"
-        )
+        is_alike = extents[:, 2] == shapes[owners, 2]
+        expect(is_alike, "the channels", extents[:, 2], "match the others", ArgumentError)
         is_inside = (starts >= 0) & (extents >= 0) & (extents <= source_shapes - starts)
         expect(is_inside, "`in_anchors`", starts[:, :2], "lie in its image")
         is_inside = (anchors >= 0) & (extents <= shapes[owners] - anchors)
@@ -322,12 +328,8 @@ class MultiPaste(Operator):
         frames = np.ones(step.size, np.int64) if step.frame_counts is None else step.frame_counts
         owners = np.arange(step.size).repeat(counts)
         clips, firsts = np.arange(len(frames)).repeat(frames)[owners], frames.cumsum() - frames
-        if (odd := (ids < 0) | (ids >= len(frames))).any():
-            raise ArgumentError(
-                f"`in_ids` must be from 0 to {len(frames) - 1}, but has {ids[odd][0]}.",
-                "Draw them with fn.batch_permutation.",
-                sample=int(owners[odd][0]),
-            )
+        advice = "Draw them with fn.batch_permutation."
+        require_within("in_ids", ids, len(frames), "the batch", advice, samples=owners)
         if (odd := frames[ids] != frames[clips]).any():
             raise ArgumentError(
                 f"`in_ids` names a clip of {frames[ids[odd][0]]} frames for one of "

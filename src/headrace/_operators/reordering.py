@@ -12,6 +12,7 @@ from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Option, PerSample, PerSampleRagged, Required
 from headrace._graph.operator import Operator, Seeded, Step, operator
+from headrace._operators.indices import require_within
 from headrace._operators.shapes import removing_axes
 from headrace._operators.subscript import keep_index
 from headrace._primitives.random import Distribution, Kind
@@ -25,17 +26,6 @@ def _expect_clips(batch: Batch) -> None:
         raise ArgumentError(
             f"The operator needs frames along the first axis, F, but the input {what}.",
             "If that axis does count frames, say so with fn.per_frame(x, replace=True).",
-        )
-
-
-def _check_indices(name: str, indices: Array, sizes: Array, samples: Array, within: str) -> None:
-    if (outside := (indices < 0) | (indices >= sizes)).any():
-        i = int(outside.argmax())
-        raise ArgumentIndexError(
-            f"`{name}` has the index {indices[i]}, which is out of range for {within}, whose size "
-            f"is {sizes[i]}.",
-            "Indices count from 0, and none may be negative.",
-            sample=int(samples[i]),
         )
 
 
@@ -89,7 +79,10 @@ class SequenceRearrange(Operator):
         order = np.ma.asarray(self.new_order)
         counts, indices = order.count(axis=1), order.compressed()
         owners = np.arange(len(clips)).repeat(counts)
-        _check_indices("new_order", indices, clips.shapes[owners, 0], owners, "axis 0")
+        lengths = clips.shapes[owners, 0]
+        require_within(
+            "new_order", indices, lengths, "axis 0", samples=owners, error=ArgumentIndexError
+        )
         shapes = clips.shapes.copy()
         shapes[:, 0] = counts
         target = workspace.allocate(shapes, clips.dtype, clips.layout, clips.origins)
@@ -124,8 +117,7 @@ class PermuteBatch(Operator):
     )
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        sizes = np.full(step.size, step.size)
-        _check_indices("indices", self.indices, sizes, np.arange(step.size), "the batch")
+        require_within("indices", self.indices, step.size, "the batch", error=ArgumentIndexError)
         return [workspace.take(inputs[0], self.indices)]
 
 

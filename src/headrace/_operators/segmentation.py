@@ -19,7 +19,7 @@ from headrace._graph.arguments import (
 from headrace._graph.operator import Seeded, Setup, Step, constant_unless, operator
 from headrace._operators.axes import for_each_axis
 from headrace._operators.box_lists import ComputedOnHost, expect_type, rows_of
-from headrace.errors import ArgumentError, ArgumentTypeError
+from headrace.errors import ArgumentError, ArgumentTypeError, _OutOfRangeError
 
 _CACHE_BYTES = 256 << 20
 
@@ -197,16 +197,26 @@ class SelectMasks(ComputedOnHost):
             )
         has_three_columns = (polygons.shapes[:, 1] == 3) | (polygons.shapes[:, 0] == 0)
         require(has_three_columns, "polygons.shape", polygons.shapes, "(n, 3)")
-        new_polygons, polygon_counts, new_vertices, vertex_counts = _native.select_masks(
-            ids.address,
-            ids.shapes,
-            polygons.address,
-            polygons.shapes,
-            vertices.address,
-            vertices.shapes,
-            vertices.itemsize,
-            self.reindex_masks,
-        )
+        try:
+            new_polygons, polygon_counts, new_vertices, vertex_counts = _native.select_masks(
+                ids.address,
+                ids.shapes,
+                polygons.address,
+                polygons.shapes,
+                vertices.address,
+                vertices.shapes,
+                vertices.itemsize,
+                self.reindex_masks,
+            )
+        except _native.BadSample as failure:
+            reason, sample = failure.args
+            masks = np.unique(polygons.sample(sample)[:, :1])
+            raise _OutOfRangeError(
+                f"{reason} The sample has {len(masks)} masks: "
+                f"{np.array2string(masks, separator=', ', threshold=12)}.",
+                "Name each mask at most once, and pass one sample's `polygons` and `vertices`.",
+                sample=sample,
+            ) from None
         return [
             rows_of(new_polygons, polygon_counts, [3], polygons),
             rows_of(new_vertices, vertex_counts, vertices.shapes[:, 1:], vertices),

@@ -20,7 +20,7 @@ from headrace._operators.windows import (
 )
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import View
-from headrace.errors import ArgumentError
+from headrace.errors import ArgumentError, _OutOfRangeError
 
 
 def as_fill(name: str, numbers: Array, dtype: DALIDataType) -> Array:
@@ -62,7 +62,7 @@ class Slice(SlicedWindow, OutOfBounds, Fusable):
         if lacks_channels:
             view.rename("C".rjust(view.ndim, "*"))
         view.prepare_for(window)
-        self.cut(view, window, "Keep the window inside")
+        self.cut(view, window, "Keep the window inside", _OutOfRangeError)
         if lacks_channels:
             view.rename("")
         if self.pads:

@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace._batch import Array, Batch, Workspace
 from headrace._codecs.video.colors import Look
-from headrace._codecs.video.containers import BadVideo, Source, pyav
+from headrace._codecs.video.containers import Source, pyav
 from headrace._codecs.video.packets import Video
 from headrace._codecs.video.scan import scan
 from headrace._enums import DALIDataType
@@ -16,9 +16,10 @@ from headrace._graph.arguments import Hint, Option, PerSample, PerSampleRagged, 
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Setup, Step, operator
 from headrace._primitives.decode_video import FILLED, Clip, ClipDecoder, all_good, attempt_each
-from headrace.errors import ArgumentTypeError
+from headrace.errors import ArgumentTypeError, _FrameOutOfRangeError
 
-_FRAME, _COUNT = rules.between(0, 2**31 - 1), rules.between(1, 2**31 - 1)
+_FRAME, _COUNT = rules.for_index(rules.between(0, 2**31 - 1)), rules.between(1, 2**31 - 1)
+_TOO_SHORT = "Ask for earlier frames, or leave the file out."
 _PAD_MODES = "none constant edge repeat reflect reflect_101 symmetric reflect_1001"
 
 
@@ -134,8 +135,8 @@ class VideoDecoder(Padding):
         self.refuse_together(["frames"], ["start_frame", "end_frame", "sequence_length", "stride"])
         self.refuse_together(["end_frame"], ["sequence_length"])
 
-    def _chosen(self, sample: int, count: int) -> range | Array:
-        """A range takes no memory before its length has been checked."""
+    def _chosen(self, sample: int, count: int) -> tuple[range | Array, int]:
+        """The frames, and the last that must exist. A range takes no memory until it is checked."""
 
         def argument(name: str, default: int) -> int:
             return int(getattr(self, name)[sample]) if self.given(name) else default
@@ -149,9 +150,7 @@ class VideoDecoder(Padding):
             length = argument("sequence_length", 0)
             end = needed + length * stride if length else argument("end_frame", count)
             chosen = range(needed, min(end, count) if self.pad_mode == "none" else end, stride)
-        if needed >= count:
-            raise BadVideo(f"it has {count:,} frames, but frame {needed:,} is asked for")
-        return chosen
+        return chosen, int(needed)
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         (files,) = inputs
@@ -160,14 +159,25 @@ class VideoDecoder(Padding):
             start = self.start_frame if self.given("start_frame") else 0
             require(self.end_frame > start, "end_frame", self.end_frame, "after `start_frame`")
 
-        def open_file(sample: int) -> tuple[Video, range | Array]:
-            video = open_in_memory(files, sample, self.setup.max_image_pixels)
-            return video, self._chosen(sample, len(video.index))
+        def open_file(sample: int) -> Video:
+            return open_in_memory(files, sample, self.setup.max_image_pixels)
 
-        opened = all_good(attempt_each(workspace, open_file, range(len(files))), files.origins)
-        self.decoder.shapes([v for v, _ in opened], [len(c) for _, c in opened], files.origins)
+        videos = all_good(attempt_each(workspace, open_file, range(len(files))), files.origins)
+        frames, too_short = [], []
+        for sample, count in enumerate(len(video.index) for video in videos):
+            chosen, needed = self._chosen(sample, count)
+            frames.append(chosen)
+            if needed >= count:
+                reason = f"it has {count:,} frames, but frame {needed:,} is asked for"
+                too_short.append((sample, reason))
+        if too_short:
+            error = _FrameOutOfRangeError._of(too_short, _TOO_SHORT)
+            if files.origins:
+                error._name_sources(files.origins.describe)
+            raise error
+        self.decoder.shapes(videos, list(map(len, frames)), files.origins)
         clips = [
             Clip(video, padded(np.array(chosen, np.int64), 0, len(video.index), self.pad_mode))
-            for video, chosen in opened
+            for video, chosen in zip(videos, frames, strict=True)
         ]
         return [self.decoder.decode(workspace, clips, files.origins)]

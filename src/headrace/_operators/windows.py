@@ -36,7 +36,9 @@ def _axis_name(view: View, axis: str | int) -> str:
     return view.layout[axis : axis + 1].strip("*") or f"axis {axis}"
 
 
-def crop_inside(view: View, window: Window, advice: str) -> None:
+def crop_inside(
+    view: View, window: Window, advice: str, error: type[ArgumentError] = ArgumentError
+) -> None:
     for axis, (start, size) in window.items():
         if (i := view.first_outside(axis, start, size)) is not None:
             names = {a: _axis_name(view, a) for a in window}
@@ -44,7 +46,7 @@ def crop_inside(view: View, window: Window, advice: str) -> None:
                 f"{names[a]} {begin[i]} to {begin[i] + n[i]}" for a, (begin, n) in window.items()
             )
             extents = ", ".join(f"{names[a]}={view.size(a)[i]}" for a in window)
-            raise ArgumentError(
+            raise error(
                 f"The window ({spans}) reaches outside the sample ({extents}).", advice, sample=i
             )
     for axis, (start, size) in window.items():
@@ -81,11 +83,13 @@ class OutOfBounds(Operator):
     def pads(self) -> bool:
         return _BORDERS.get(self.out_of_bounds_policy) is Border.FILL
 
-    def cut(self, view: View, window: Window, remedy: str) -> None:
+    def cut(
+        self, view: View, window: Window, remedy: str, error: type[ArgumentError] = ArgumentError
+    ) -> None:
         policy = self.out_of_bounds_policy
         if policy == "error":
             advice = f'{remedy}, or pass out_of_bounds_policy="pad" or "trim_to_shape".'
-            crop_inside(view, window, advice)
+            crop_inside(view, window, advice, error)
         elif policy == "trim_to_shape":
             for axis, (start, size) in window.items():
                 extent = view.size(axis)

@@ -10,7 +10,7 @@ from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 from headrace._cuda.device import load_source
 from headrace._enums import DALIDataType
-from headrace.errors import ArgumentError
+from headrace.errors import _OutOfRangeError
 
 _C_TYPES = ("u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "Half", "float", "double", "bool")
 
@@ -86,7 +86,7 @@ def run_body(
     if faults.any():
         sample = int(faults.nonzero()[0][0])
         tensor, batch = list(tensors.items())[faults[sample] - 1]
-        raise ArgumentError(
+        raise _OutOfRangeError(
             f"The CUDA body indexes `{tensor}` outside its {batch.counts[sample]:,} elements.",
             "Check the index against the size of the tensor.",
             sample=sample,
