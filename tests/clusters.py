@@ -1,14 +1,32 @@
 """Remote workers for the tests: a stand-in inside this process, and what compares their runs."""
 
+import contextlib
 import pickle
+import secrets
+import shutil
+import tempfile
 import threading
 from types import SimpleNamespace
 
+import pytest
 from helpers import assert_same, encode, picture, samples
 
 from headrace import fn, pipeline_def, types
 from headrace._runtime.cluster.host import Host
 from headrace._runtime.cluster.protocol import Remote
+
+
+@contextlib.contextmanager
+def isolated_ray():
+    """No other cluster is found, and no token is left behind. Sockets need short paths."""
+    folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        patch.setenv("RAY_TMPDIR", folder)
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        patch.setenv("RAY_worker_niceness", "0")
+        yield
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _carried(value):

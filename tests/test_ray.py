@@ -4,18 +4,15 @@ import contextlib
 import gc
 import ipaddress
 import os
-import secrets
-import shutil
 import signal
 import sys
-import tempfile
 import time
 import traceback
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from clusters import assert_alike, classifier, write_photos
+from clusters import assert_alike, classifier, isolated_ray, write_photos
 from helpers import assert_same, decoder_device, pillow_decode, samples, shell
 
 import headrace
@@ -44,15 +41,8 @@ QUICK_AND_LIGHT = {
 
 @pytest.fixture(scope="module")
 def private_ray():
-    """No other cluster is found, and no token is left behind. Sockets need short paths."""
-    folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("RAY_ADDRESS", raising=False)
-        patch.setenv("RAY_TMPDIR", folder)
-        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
-        patch.setenv("RAY_worker_niceness", "0")
+    with isolated_ray():
         yield
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture(scope="module")

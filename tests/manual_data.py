@@ -1,0 +1,51 @@
+"""The files that the manual's samples read."""
+
+import json
+
+import numpy as np
+from archives import write_tar, write_tfrecord
+from audio_files import clip, encode_audio
+from helpers import encode, picture
+from video_files import encode_video
+
+DALI_PROGRAM = b"""
+import nvidia.dali
+assert nvidia.dali.Pipeline.__module__.startswith("headrace")
+"""
+
+
+def _coco():
+    image = {"id": 1, "file_name": "0.jpg", "height": 48, "width": 64}
+    shape = {"bbox": [4, 4, 20, 10], "segmentation": [[4, 4, 24, 4, 24, 14]]}
+    thing = {"id": 1, "image_id": 1, "category_id": 1, **shape}
+    return json.dumps({"images": [image], "annotations": [thing], "categories": [{"id": 1}]})
+
+
+def write_data(folder):
+    jpegs = [encode(picture(48 + 2 * i, 64 - i, seed=i)) for i in range(10)]
+    photos = {f"{'cats' if i < 5 else 'dogs'}/{i}.jpg": jpeg for i, jpeg in enumerate(jpegs)}
+    parts = "train", "val", "depth"
+    files = {
+        **{f"data/{part}/{name}": photos[name] for part in parts for name in photos},
+        **{f"data/scraped/{name}": jpeg for name, jpeg in photos.items()},
+        "data/scraped/cats/3.jpg": jpegs[3][:-400],
+        "data/scraped/dogs/7.jpg": b"<!DOCTYPE html><html><body>Not found</body></html>",
+        "data/speech/yes/0.flac": encode_audio(clip(16000), "FLAC"),
+        "data/videos/swimming/0.mp4": encode_video(frames=32),
+        "data/coco/train2017/0.jpg": jpegs[0],
+        "data/coco/instances_train2017.json": _coco().encode(),
+        "train.py": DALI_PROGRAM,
+        "package/train.py": DALI_PROGRAM,
+    }
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+    (folder / "data/scans").mkdir()
+    np.save(folder / "data/scans/0.npy", np.zeros((130, 130, 130), np.uint8))
+    (shards := folder / "data/shards").mkdir()
+    for i, jpeg in enumerate(jpegs[:2]):
+        write_tar(shards / f"train-{i:03}.tar", [(f"{i}.jpg", jpeg), (f"{i}.cls", b"7")])
+    example = {"image/encoded": jpegs[0], "image/class/label": 7, "boxes": [0.1, 0.1, 0.5, 0.5]}
+    write_tfrecord(shards / "train-000.tfrecord", [example])
+    return folder

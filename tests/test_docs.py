@@ -1,0 +1,243 @@
+"""Every sample, command, output and link in the manual. docs/development.md has the rules."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import sys
+import tomllib
+import warnings
+
+import pytest
+from clusters import InProcess, isolated_ray
+from frameworks import need
+from helpers import ROOT
+from manual import PAGES, anchors, blocks, is_shown, prose
+from manual_data import write_data
+from manual_runner import Runner
+from servers import RCLONE, Rclone, client_environment
+from stuck import pipeline, silent_server, stuck_at
+
+from headrace import fn
+from headrace._graph.operator import OPERATORS
+from headrace.errors import DeviceError, HeadraceWarning
+
+SHELLS = ("sh", "bash", "console")
+# What no sample can cause. Each has a test of its own below, which finds its block by this flag.
+SPECIAL = {"stall", "full-gpu", "checkpoint"}
+FOLDERS = r"(?:\.ci|\.github|benchmarks|examples|native|tests|tools)"
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
+
+
+def special(flag):
+    (block,) = (block for page in PAGES for block in blocks(page) if flag in block.flags)
+    return block
+
+
+def commands(block):
+    """Each command's words, without the variables before them, and the output that is shown."""
+    text = block.text.replace("\\\n", "")
+    if block.language == "console":
+        pairs = re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", text)
+    else:
+        pairs = [(line, "") for line in text.splitlines()]
+    for line, shown in pairs:
+        if words := shlex.split(re.sub(r"^\s*(\w+=\S*\s+)+", "", line), comments=True):
+            yield words, shown
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_data(tmp_path_factory.mktemp("manual"))
+
+
+@pytest.fixture(scope="module")
+def endpoint(data):
+    """Where all requests end. With rclone, the folder `data` is a bucket there."""
+    if RCLONE:
+        yield (server := Rclone(data).start()).url
+        server.kill()
+    else:
+        server, url = silent_server()
+        with server:
+            yield url
+
+
+@pytest.fixture
+def runner(data, endpoint, tmp_path, monkeypatch):
+    folder = shutil.copytree(data, tmp_path / "me")
+    (folder / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    for name, value in {**client_environment(endpoint), "HEADRACE_DEVICE": "cpu"}.items():
+        monkeypatch.setenv(name, value)
+    operators = set(OPERATORS)
+    with contextlib.closing(Runner(folder)) as runner:
+        yield runner
+    for name in set(OPERATORS) - operators:
+        del OPERATORS[name]
+        vars(fn).pop(name, None)
+
+
+@pytest.fixture
+def ray_cluster(monkeypatch):
+    """Ray Data gets a real one on loopback. `Workers` run in this process, however many."""
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    ray = need("ray")
+    from headrace.plugin.ray import Workers, connect
+
+    monkeypatch.setattr(Workers, "_start", lambda _, job: InProcess()._start(job))
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    with isolated_ray():
+        assert not ray.is_initialized()
+        connect()
+        yield
+        ray.shutdown()
+    signal.signal(signal.SIGTERM, on_terminate)
+
+
+@pytest.fixture
+def process_group(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist = need("torch").distributed
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()
+
+
+@each([page for page in PAGES if blocks(page)])
+def test_the_samples_run_and_print_what_is_shown(page, runner, request):
+    code = "".join(block.text for block in blocks(page) if block.language == "python")
+    for package in ("jax", "paddle", "torch"):
+        if package in code:
+            need(package)
+    if re.search(r"\bray\b", code):
+        request.getfixturevalue("ray_cluster")
+    if "torch.distributed" in code:
+        request.getfixturevalue("process_group")
+    for block in blocks(page):
+        try:
+            if block.language == "python":
+                if "://" in block.text and not RCLONE:
+                    pytest.skip("the rest of the page needs rclone")
+                runner.python(block)
+            elif block.language in SHELLS:
+                for words, shown in commands(block):
+                    run_command(runner, block, words, shown)
+            else:
+                assert SPECIAL & set(block.flags), "No test checks this block."
+        except Exception as failure:
+            failure.add_note(f"in the block at {block}")
+            raise
+
+
+def run_command(runner, block, words, shown):
+    if "torchrun" in words:
+        need("torch")
+        from torch.distributed.run import get_args_parser
+
+        launch = get_args_parser().parse_args(words[words.index("torchrun") + 1 :])
+        assert os.path.exists(launch.training_script)
+    elif words[0] == "headrace":
+        printed = runner.headrace(words[1:], may_fail=bool(shown))
+        if shown:
+            runner.compare(printed, block, shown)
+    else:
+        assert not shown, "Only the output of `headrace` can be checked."
+
+
+@each(PAGES)
+def test_the_scripts_options_targets_and_extras_of_commands_exist(page):
+    lines = [words for b in blocks(page) if b.language in SHELLS for words, _ in commands(b)]
+    lines += [span.split() for span in re.findall(r"`([^`]+)`", prose(page))]
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    for words in filter(None, lines):
+        for i, word in enumerate(words):
+            if match := re.match(rf"{FOLDERS}/[\w./-]*", word):
+                assert (ROOT / match[0]).exists(), words
+            if re.fullmatch(r"(benchmarks|examples|tools)/\w+\.py", word):
+                options = (each.split("=")[0] for each in words[i:] if each.startswith("--"))
+                assert all(f'"{name}"' in (ROOT / word).read_text() for name in options), words
+            if match := re.fullmatch(r"""["']?(?:\.|headrace)\[(.*)\]["']?""", word):
+                assert set(match[1].split(",")) <= extras.keys(), words
+        if words[0] == "make" and words[1:]:
+            assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text(), words
+
+
+def test_the_environment_variables_exist():
+    folders = [ROOT / name for name in ("src", "native", "tests", "benchmarks")]
+    files = [
+        p for folder in folders for p in folder.rglob("*") if p.suffix in (".py", ".cpp", ".h")
+    ]
+
+    def variables(paths):
+        return {name for path in paths for name in re.findall(r"HEADRACE_\w+", path.read_text())}
+
+    assert variables(PAGES) - variables([*files, ROOT / "CMakeLists.txt"]) == set()
+
+
+@each(PAGES)
+def test_the_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    known = {}
+    for target in (target for target in targets if "://" not in target):
+        name, _, anchor = target.partition("#")
+        path = page.parent / name if name else page
+        assert path.exists(), target
+        if anchor:
+            known[path] = known.get(path) or anchors(path)
+            assert anchor in known[path], target
+
+
+def test_the_readme_links_to_every_page():
+    assert [page for page in PAGES[1:] if f"(docs/{page.name}" not in prose(PAGES[0])] == []
+
+
+def test_the_checkpoints_envelope_is_the_real_one():
+    real = json.loads(pipeline(fn.random.uniform).checkpoint())
+    assert is_shown(json.dumps({**real, "content": {}}), special("checkpoint").text)
+
+
+def assert_reads_like(message, block):
+    """But for its numbers, its paths and the line that it quotes."""
+    shown = re.sub(r"(?m)\S*/\S+|\w+\.py|^ {16}.*", "...", block.text)
+    assert is_shown(message, shown, numbers_vary=True), message
+
+
+def test_the_warning_of_a_stall_is_the_real_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADRACE_STALL_SECONDS", "0.5")
+    pipe, fifo = stuck_at(tmp_path, 0)
+    with pytest.raises(HeadraceWarning) as caught:
+        pipe.run()
+    os.close(os.open(fifo, os.O_RDWR))  # ends the read
+    message = warnings.formatwarning(caught.value, caught.type, "train.py", 1, line="")
+    assert_reads_like(message, special("stall"))
+
+
+@pytest.mark.gpu
+def test_the_error_of_a_full_gpu_is_the_real_one():
+    pipe = pipeline(
+        lambda: fn.resize(fn.zeros(shape=[8, 8, 3], layout="HWC").gpu(), size=[2**14, 2**14]),
+        batch_size=256,
+    )
+    with pytest.raises(DeviceError) as caught:
+        pipe.run()
+    message = re.sub(r"\b(?:[KM]iB|bytes)\b", "GiB", f"headrace.errors.DeviceError: {caught.value}")
+    assert_reads_like(message, special("full-gpu"))
+
+
+def test_a_difference_from_what_is_shown_is_noticed():
+    assert is_shown("a\nb 1\nc\n", "...\nb ...\nc\n...\n")
+    assert is_shown("12.5   ms\n", "1,000 ms\n", numbers_vary=True)
+    for shown in ("a\n", "a\nb 2\n", "a...\n", "a\nb 1\nc\n"):
+        assert not is_shown("a\nb 1\n", shown)
