@@ -45,17 +45,109 @@ void count_band(const HistogramParams& params, const HistogramImage& image, i64 
     sums[i] = counts[0][i] + counts[1][i] + counts[2][i] + counts[3][i];
 }
 
-void map_rows(const HistogramParams params, const HistogramImage image, i64 begin, i64 end) {
-  if (!params.is_adaptive)
-    return map_pixels(params, image, begin * image.width, end * image.width, 1);
-  std::vector<TilePair> columns;
-  for (i64 x = 0; x < image.width; ++x) columns.emplace_back(x, image.tile_width, params.tiles_x);
-  vectorized([&] {
-    for (i64 y = begin, pixel = begin * image.width; y < end; ++y) {
-      const TilePair row(y, image.tile_height, params.tiles_y);
-      for (const TilePair& column : columns) blend_pixel(params, image, pixel++, row, column);
+void make_tables(const HistogramParams params, const HistogramImage image, i64 begin, i64 end) {
+  const u32* counts = params.counts + (image.first_band + begin * image.bands) * kLevels;
+  for (i64 table = begin; table < end; ++table) {
+    i64 sums[kLevels] = {};
+    for (i64 band = 0; band < image.bands; ++band, counts += kLevels) {
+      for (u32 level = 0; level < kLevels; ++level) sums[level] += counts[level];
     }
-  });
+    make_table(params, image, table, sums);
+  }
+}
+
+void map_rgb(const u8* __restrict tables, const u8* __restrict input, u8* __restrict output,
+             i64 pixels) {
+  for (i64 i = 0; i < 3 * pixels; i += 3) {
+    for (i64 c = 0; c < 3; ++c) output[i + c] = tables[c * kLevels + input[i + c]];
+  }
+}
+
+// Does what blend_pixel does, a row at a time. A cell lies between the centres of four tiles, and
+// their four values for a level are packed into a word, so that an element takes one look-up.
+class RowBlender {
+ public:
+  RowBlender(const HistogramParams& params, const HistogramImage& image)
+      : params_(params), image_(image), tile_(image.channels * kLevels) {
+    for (i64 x = 0; x < image.width; ++x) {
+      const TilePair column(x, image.tile_width, params.tiles_x);
+      if (cells_.empty() || !has_same_tiles(column, cells_.back())) cells_.push_back(column);
+      for (i64 channel = 0; channel < image.channels; ++channel) {
+        starts_.push_back((cells_.size() - 1) * tile_ + channel * kLevels);
+        shares_.push_back(column.share);
+      }
+    }
+    corners_.resize(cells_.size() * tile_);
+    found_.resize(starts_.size());
+  }
+
+  void blend(i64 begin, i64 end) {
+    for (i64 y = begin; y < end; ++y) {
+      const auto pair_at = [&](i64 at) {
+        return TilePair(at, image_.tile_height, params_.tiles_y);
+      };
+      if (y == begin || !has_same_tiles(pair_at(y), pair_at(y - 1))) pack(pair_at(y));
+      blend_row(y, pair_at(y).share);
+    }
+  }
+
+ private:
+  static bool has_same_tiles(TilePair a, TilePair b) {
+    return a.first == b.first && a.second == b.second;
+  }
+
+  void pack(TilePair y) {
+    const i64 count = tile_;
+    const auto tables = [&](i64 row, i64 column) {
+      return params_.tables + image_.first_table * kLevels +
+             (row * params_.tiles_x + column) * count;
+    };
+    u32* __restrict packed = corners_.data();
+    for (const TilePair& x : cells_) {
+      const u8 *a = tables(y.first, x.first), *b = tables(y.first, x.second);
+      const u8 *c = tables(y.second, x.first), *d = tables(y.second, x.second);
+      for (i64 i = 0; i < count; ++i) *packed++ = a[i] | b[i] << 8 | c[i] << 16 | u32(d[i]) << 24;
+    }
+  }
+
+  void blend_row(i64 y, float down) {
+    const i64 count = starts_.size(), *starts = starts_.data();
+    const u8* input = image_.pixels + y * count;
+    const u32* corners = corners_.data();
+    const float* across = shares_.data();
+    u32* __restrict found = found_.data();
+    u8* __restrict output = params_.output + image_.first_element + y * count;
+    for (i64 i = 0; i < count; ++i) found[i] = corners[starts[i] + input[i]];
+    for (i64 i = 0; i < count; ++i) {
+      const auto along = [&](u32 pair) {
+        return i32(pair & 255) * (1 - across[i]) + i32(pair >> 8 & 255) * across[i];
+      };
+      output[i] = nearest_level(along(found[i]) * (1 - down) + along(found[i] >> 16) * down);
+    }
+  }
+
+  const HistogramParams& params_;
+  const HistogramImage& image_;
+  const i64 tile_;  // the size of a tile's tables
+  std::vector<TilePair> cells_;
+  std::vector<u32> corners_;  // [cell, channel, level]
+  // For each element of a row.
+  std::vector<i64> starts_;
+  std::vector<float> shares_;
+  std::vector<u32> found_;
+};
+
+void map_rows(const HistogramParams params, const HistogramImage image, i64 begin, i64 end) {
+  const i64 first = begin * image.width, last = end * image.width;
+  if (params.is_adaptive) {
+    RowBlender blender(params, image);
+    vectorized([&] { blender.blend(begin, end); });
+  } else if (image.pixel_stride == 3) {
+    map_rgb(params.tables + image.first_table * kLevels, image.pixels + 3 * first,
+            params.output + image.first_element + 3 * first, last - first);
+  } else {
+    map_pixels(params, image, first, last, 1);
+  }
 }
 
 }  // namespace
@@ -92,9 +184,9 @@ void level_histograms(Lane& lane, bool on_gpu, const u8* pixels, const Shapes& s
     return call.finish();
   }
   const std::unique_ptr<u32[]> counts(new u32[bands * kLevels]);
-  std::vector<u8> own_tables(tables * kLevels);
+  const std::unique_ptr<u8[]> own_tables(new u8[tables * kLevels]);
   params.counts = counts.get();
-  params.tables = own_tables.data();
+  params.tables = own_tables.get();
   for_each_piece(
       lane, count, bands_of, 8,
       [&](size_t i, i64 begin, i64 end) {
@@ -104,10 +196,7 @@ void level_histograms(Lane& lane, bool on_gpu, const u8* pixels, const Shapes& s
   for_each_piece(
       lane, count, tables_of, 64,
       [&](size_t i, i64 begin, i64 end) {
-        for (i64 table = begin, sums[kLevels]; table < end; ++table) {
-          for (u32 k = 0; k < kLevels; ++k) sums[k] = count_of_level(params, images[i], table, k);
-          make_table(params, images[i], table, sums);
-        }
+        vectorized([&] { make_tables(params, images[i], begin, end); });
       },
       kLevels);
   for_each_piece(

@@ -10,6 +10,11 @@ namespace {
 
 constexpr i32 kMostChannels = 4;
 
+// No vector lies across two cache lines.
+struct alignas(64) HostRegister {
+  u64 slots[kHostStrip];
+};
+
 bool is_table(i32 op) { return op == kLookup || op == kAffine || op == kMix; }
 
 // Whether a register can hold a result that the type cannot.
@@ -187,10 +192,10 @@ void run_pointwise(Lane& lane, bool on_gpu, const std::vector<Term>& terms,
     std::vector<i32> flags(samples);
     params.divided_by_zero = flags.data();
     for_each_piece(lane, samples, count_of, 256 * kHostStrip, [&](size_t i, i64 begin, i64 end) {
-      thread_local std::vector<u64> registers;
-      registers.resize(greater<size_t>(registers.size(), program.registers * kHostStrip));
-      (program.is_wide ? run_wide_strips : run_narrow_strips)(params, registers.data(), i, begin,
-                                                              end);
+      thread_local std::vector<HostRegister> registers;
+      registers.resize(greater<size_t>(registers.size(), program.registers));
+      const auto run = program.is_wide ? run_wide_strips : run_narrow_strips;
+      run(params, registers.data()->slots, i, begin, end);
     });
     return raise_for_zero(flags.data(), samples);
   }

@@ -111,8 +111,9 @@ void reduce(Lane& lane, bool on_gpu, const Reduction& reduction, ReduceParams pa
   const std::unique_ptr<u64[]> memory(new u64[partials]);
   place_partials(memory.get());
   const auto fold_slabs = [&](size_t i, i64 begin, i64 end) {
-    vectorized([&] {
-      with_folder(params, [&](auto folder) {
+    with_folder(params, [&](auto folder) {
+      // In here, since GCC does not inline the lambda that with_folder calls.
+      vectorized([&] {
         for (i64 number = begin; number < end; ++number) {
           fold_slab<decltype(folder)>(params, samples[i], {samples[i], number});
         }

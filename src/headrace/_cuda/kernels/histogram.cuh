@@ -89,11 +89,13 @@ HR_INLINE void level_with_limit(const HistogramParams& params, i64* counts, i64 
   const i64 even = excess / bins;
   const float scale = pixels ? 255.f / pixels : 0;
   i64 below = 0;
+  for (i32 bin = 0; bin < bins; ++bin) counts[bin] = lesser(counts[bin], limit) + even;
+  for (i32 i = 0; i < rest; ++i) ++counts[i * gap];
   for (i32 bin = 0; bin < bins; ++bin) {
-    below += lesser(counts[bin], limit) + even + (bin % gap == 0 && bin / gap < rest);
-    const u8 value = nearest_level(below * scale);
-    for (i32 level = bin << shift; level < (bin + 1) << shift; ++level) table[level] = value;
+    below += counts[bin];
+    table[bin] = nearest_level(below * scale);
   }
+  for (i32 level = kLevels - 1; shift && level; --level) table[level] = table[level >> shift];
 }
 
 HR_INLINE i64 count_of_level(const HistogramParams& params, const HistogramImage& image, i64 table,

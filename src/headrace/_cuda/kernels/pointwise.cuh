@@ -65,9 +65,17 @@ HR_CALLED i64 place_of(const Domain& domain, const Operand& operand, u64 element
   return place + element * operand.strides[axis];
 }
 
+// Calls a loop as it is. The CPU has a version that compiles it for AVX2 too.
+struct PlainLoops {
+  template <class Loop>
+  static HR_INLINE void run(Loop loop) {
+    loop();
+  }
+};
+
 // Registers hold narrow integers as i32 and float16 as float. Slot is u64 if a program has any
 // 64-bit type. A thread takes every kStride-th element of the strip.
-template <class Slot, i32 kStride>
+template <class Slot, i32 kStride, class Loops>
 struct Machine {
   const PointwiseParams& params;
   Slot* registers;
@@ -90,9 +98,10 @@ struct Machine {
 
   template <class Body>
   HR_INLINE void each(Body body) const {
-    const i32 end = size;
-    HR_INDEPENDENT
-    for (i32 i = first; i < end; i += kStride) body(i);
+    Loops::run([body, start = first, end = size] {
+      HR_INDEPENDENT
+      for (i32 i = start; i < end; i += kStride) body(i);
+    });
   }
 
   template <class Body>
@@ -314,12 +323,12 @@ struct Machine {
 };
 
 // Runs the program on a sample's elements from `begin` to `end`.
-template <class Slot, i32 kStride>
+template <class Slot, i32 kStride, class Loops = PlainLoops>
 HR_INLINE void run_strips(const PointwiseParams& params, Slot* registers, u32 sample, i64 begin,
                           i64 end, i32 thread) {
   for (; begin < end; begin += params.strip) {
     const i32 size = lesser<i64>(params.strip, end - begin);
-    Machine<Slot, kStride>{params, registers, sample, begin, size, thread}.run();
+    Machine<Slot, kStride, Loops>{params, registers, sample, begin, size, thread}.run();
   }
 }
 
