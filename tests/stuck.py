@@ -97,6 +97,30 @@ def build_from_a_silent_server(folder):
     pipe.build()
 
 
+def _compiling(folder, work):
+    """Its cache is empty, and it leaves with a status, for which C's destructors run."""
+    from headrace._cuda import compiler
+
+    os.environ["HEADRACE_CACHE_DIR"] = folder
+    compiler._load_nvrtc()
+    press_ctrl_c_soon()
+    try:
+        work()
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def compile_in_build(folder):
+    _compiling(folder, pipeline(lambda: fn.random.uniform(device="gpu")).build)
+
+
+def compile_in_an_eager_call(folder):
+    import headrace.experimental.dynamic as ndd
+
+    tensor = ndd.tensor([1, 2], device="gpu")
+    _compiling(folder, lambda: tensor + 1)
+
+
 def _stuck_in_a_function():
     begun = threading.Event()
     pipe = pipeline(lambda: fn.python_function(function=lambda: begun.set() or time.sleep(99)))

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import stuck
 from archives import pairs, write_tar
+from frameworks import plugin
 from helpers import python
 from servers import client_environment
 from stuck import pipeline, silent_server, stuck_at
@@ -21,9 +22,9 @@ from headrace._threads import Threads
 from headrace.errors import ArgumentError, Error, HeadraceWarning, SampleError
 
 
-def run_program(name, folder):
+def run_program(name, folder, seconds=40):
     command = [sys.executable, stuck.__file__, name, folder]
-    return subprocess.run(command, capture_output=True, text=True, timeout=40)
+    return subprocess.run(command, capture_output=True, text=True, timeout=seconds)
 
 
 def release(fifo):
@@ -67,6 +68,45 @@ def test_one_ctrl_c_ends_a_stuck_program(program, tmp_path):
     else:
         assert result.returncode == -signal.SIGINT
         assert result.stderr.endswith("KeyboardInterrupt\n")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("program", ["compile_in_build", "compile_in_an_eager_call"])
+def test_ctrl_c_leaves_the_compiler_behind(program, tmp_path):
+    result = run_program(program, tmp_path, seconds=120)  # it may have to compile before it starts
+    assert time.monotonic() - float(result.stdout) < 2
+    assert (result.returncode, result.stderr) == (130, "")
+
+
+@pytest.fixture
+def stuck_listing(photos, monkeypatch):
+    """One class's folder does not answer, and no signal ends the wait."""
+    go, scandir = threading.Event(), os.scandir
+
+    def slow(folder):
+        if folder == f"{photos}/b":
+            go.wait(20)
+        return scandir(folder)
+
+    image_loader = plugin("pytorch").image_loader
+    monkeypatch.setattr(os, "scandir", slow)
+    yield lambda: image_loader(photos, 2, device="cpu")
+    go.set()
+
+
+def test_ctrl_c_ends_an_image_loaders_listing(stuck_listing):
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    start = time.monotonic()
+    with pytest.raises(KeyboardInterrupt):
+        stuck_listing()
+    signal.signal(signal.SIGINT, handler)
+    assert time.monotonic() - start < 1.2
+
+
+def test_a_stalled_listing_names_its_folder(stuck_listing, photos, impatient):
+    with pytest.raises(HeadraceWarning, match=rf"(?s)image_loader to list.*file: +{photos}/b\n"):
+        stuck_listing()
 
 
 def test_ctrl_c_and_close_take_under_a_second_and_lose_no_batch(tmp_path):

@@ -1,15 +1,18 @@
 """Compiles the kernels with NVRTC, once for each kind of GPU."""
 
+import atexit
+import ctypes
 import functools
 import hashlib
 import importlib.util
 import os
+import threading
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
 from headrace import _native
 from headrace._disk import cache_folder, load_cached, store_cached
-from headrace._threads import Threads
 from headrace.errors import DeviceError
 
 KERNELS = Path(__file__).parent / "kernels"
@@ -17,6 +20,20 @@ KERNELS = Path(__file__).parent / "kernels"
 # Fused multiply-adds would round differently from the CPU code.
 _OPTIONS = ("--std=c++17", "-default-device", "--fmad=false", "--generate-line-info")
 _USUAL_MODULES = ("jpeg_entropy", "jpeg_pixels", "jpeg_unstuff", "transform")
+
+# The compilations under way, by their place in the cache. They outlast a Ctrl-C.
+_jobs: dict[Path, Future[bytes]] = {}
+os.register_at_fork(after_in_child=_jobs.clear)
+
+
+@atexit.register
+def _leave_jobs_behind() -> None:
+    """NVRTC cannot be stopped, and crashes if its destructors run while it compiles.
+
+    So the process ends once Python has, with its own status, before the C library calls them.
+    """
+    if _jobs and hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        libc.on_exit(libc._exit, None)
 
 
 def missing_extra(detail: str) -> DeviceError:
@@ -92,20 +109,52 @@ def _version() -> str:
     return version.hexdigest()[:20]
 
 
+def _start(name: str, architecture: int, text: str | None = None) -> Future[bytes]:
+    """Compiles on another thread, since no signal ends NVRTC's work."""
+    path = cache_folder() / "kernels" / _version() / f"{name}.sm_{architecture}"
+    job: Future[bytes] = Future()
+
+    def work() -> None:
+        try:
+            try:
+                if text is None:
+                    code = compile_module(KERNELS / f"{name}.cu", architecture)
+                else:
+                    code = compile_source(name, text.encode(), architecture)
+                store_cached(path, code)
+            finally:
+                del _jobs[path]
+        except BaseException as failure:
+            job.set_exception(failure)
+        else:
+            job.set_result(code)
+
+    if (cached := load_cached(path)) is not None:
+        job.set_result(cached)
+    elif (earlier := _jobs.setdefault(path, job)) is not job:
+        return earlier
+    else:
+        try:
+            threading.Thread(target=work, name="headrace-compiler", daemon=True).start()
+        except RuntimeError:  # no thread was started, so nobody must wait for one
+            del _jobs[path]
+            raise
+    return job
+
+
+def _result(job: Future[bytes]) -> bytes:
+    # A signal that another thread receives would not end one long wait.
+    while not wait([job], 0.1).done:
+        pass
+    return job.result()
+
+
 def module_for(name: str, architecture: int, text: str | None = None) -> bytes:
     """One of our modules, or that of a text whose digest is in the name."""
-    path = cache_folder() / "kernels" / _version() / f"{name}.sm_{architecture}"
-    if (code := load_cached(path)) is None:
-        if text is None:
-            code = compile_module(KERNELS / f"{name}.cu", architecture)
-        else:
-            code = compile_source(name, text.encode(), architecture)
-        store_cached(path, code)
-    return code
+    return _result(_start(name, architecture, text))
 
 
 def modules_for(architecture: int) -> dict[str, bytes]:
     """Those that nearly every pipeline needs. The others are compiled when they are first used."""
-    with Threads(len(_USUAL_MODULES), "compiler") as pool:
-        jobs = {name: pool.submit(module_for, name, architecture) for name in _USUAL_MODULES}
-    return {name: job.result() for name, job in jobs.items()}
+    jobs = {name: _start(name, architecture) for name in _USUAL_MODULES}
+    return {name: _result(job) for name, job in jobs.items()}

@@ -19,7 +19,7 @@ from headrace._plan.planner import Plan
 from headrace._runtime.bad_samples import BadSampleLog, Fed
 from headrace._runtime.build import build_plan
 from headrace._runtime.evaluate import evaluate
-from headrace._runtime.stalls import prepare_aside
+from headrace._runtime.stalls import Whereabouts, run_aside
 from headrace._runtime.turns import Turns
 from headrace.errors import ArgumentError, _CallSite
 from headrace.pipeline import Pipeline
@@ -130,11 +130,12 @@ def _fitted(batch: Batch, size: int, only_relabels: bool) -> Batch:
 
 def _read_aside(node: Node, plan: Plan, step: Step, fed: Fed) -> list[Batch]:
     """On another thread, so that Ctrl-C ends the wait for storage that does not answer."""
-    pool, results = EvalContext.current().thread_pool, []
-    prepare_aside(
-        node, lambda: results.extend(evaluate(plan, pool._workspace(None), step, fed, _TURNS))
+    pool = EvalContext.current().thread_pool
+    return run_aside(
+        lambda: evaluate(plan, pool._workspace(None), step, fed, _TURNS),
+        "a file",
+        Whereabouts(node),
     )
-    return results
 
 
 def run(

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from types import FrameType, FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 from headrace._graph.nodes import Node
 from headrace._threads import Threads, helpers_of, stop_pools_of
@@ -27,6 +27,8 @@ POLL_SECONDS = 0.1
 _SETTING = "HEADRACE_STALL_SECONDS"
 # What the functions of the storage layer call the thing that they wait for.
 _FILE_VARIABLES = ("url", "path", "folder")
+
+_T = TypeVar("_T")
 
 
 def stall_seconds() -> float:
@@ -53,7 +55,9 @@ class Whereabouts:
     def lines(self) -> list[str]:
         lines = [f"  operator: {self.node.title}, at {self.node.site}"] if self.node else []
         if self.file:
-            lines.append(f"  file:     {self.file}")
+            # A signed URL's query is a credential.
+            shown = self.file.split("?")[0] if "://" in self.file else self.file
+            lines.append(f"  file:     {shown}")
         if self.code:
             lines.append(f"  stuck at: {self.code}")
         if self.at_workers:
@@ -90,8 +94,7 @@ def whereabouts(node: Node | None, thread: int, since: float) -> Whereabouts:
         if module.startswith("headrace._storage."):
             values = map(frame.f_locals.get, _FILE_VARIABLES)
             if file := next((value for value in values if isinstance(value, str)), None):
-                # A signed URL's query is a credential.
-                return Whereabouts(node, file.split("?")[0] if "://" in file else file, since)
+                return Whereabouts(node, file, since)
         elif module == "headrace._operators.python_function":
             origins, index = frame.f_locals.get("origins"), frame.f_locals.get("index")
             if origins and index is not None:
@@ -131,17 +134,23 @@ def _as_if_called_here(work: Callable[[], None]) -> Callable[[], None]:
     return FunctionType(code, sys._getframe(site.depth - 1).f_globals, closure=template.__closure__)
 
 
-def prepare_aside(node: Node, prepare: Callable[[], None]) -> None:
-    """Runs on another thread, since no signal ends a wait for a dead mount or an object store."""
+def prepare_aside(node: Node, prepare: Callable[[], _T]) -> _T:
+    return run_aside(prepare, "a reader to find its samples", Whereabouts(node))
+
+
+def run_aside(task: Callable[[], _T], goal: str, usual: Whereabouts) -> _T:
+    """Runs on another thread, since no signal ends a wait for a dead mount or an object store.
+
+    A stall is put down to `usual`, unless the thread's stack tells the file.
+    """
     limit = stall_seconds()
-    done: Future[None] = Future()
+    done: Future[_T] = Future()
     threads: list[int] = []
 
     def work() -> None:
         threads.append(threading.get_ident())
         try:
-            prepare()
-            done.set_result(None)
+            done.set_result(task())
         except BaseException as failure:
             done.set_exception(failure)
 
@@ -150,18 +159,18 @@ def prepare_aside(node: Node, prepare: Callable[[], None]) -> None:
         pool.submit(contextvars.copy_context().run, _as_if_called_here(work))
         file, alarm = None, Alarm(limit, time.monotonic())
         while not is_done_soon(done):
-            found = whereabouts(node, threads[0], alarm.since) if threads else Whereabouts(node)
+            found = whereabouts(usual.node, threads[0], alarm.since) if threads else usual
             if found.file != file:
                 file, alarm = found.file, Alarm(limit, time.monotonic())
             if waited := alarm.due():
-                found = Whereabouts(node, file, found.asked_at)
-                _warn(found.stall_message(waited, "a reader to find its samples"))
+                found = Whereabouts(usual.node, file or usual.file, found.asked_at)
+                _warn(found.stall_message(waited, goal))
     finally:
         pool.stop()
         for thread in () if done.done() else threads:
             stop_pools_of(thread)
     pool.join(None)
-    done.result()
+    return done.result()
 
 
 class SourceWatch:

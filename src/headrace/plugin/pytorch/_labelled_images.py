@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from headrace._graph.arguments import Maybe, Required, parse_value
 from headrace._graph.nodes import DataNode, call
 from headrace._graph.operator import Operator, Step
 from headrace._operators.readers import Contents, Reader
+from headrace._runtime.stalls import Whereabouts, run_aside
 from headrace._storage import paths
 from headrace._storage.access import list_folder, map_concurrently
 from headrace._storage.file_table import FileOrigins, FileTable
 from headrace._storage.names import Names
+from headrace._threads import stopping_event
 from headrace.errors import ArgumentError, SampleError
 from headrace.pipeline import Pipeline
 
@@ -28,6 +31,8 @@ _LISTING_THREADS = 8
 
 
 def _images_under(root: str, folder: str) -> Iterator[str]:
+    if (stopping := stopping_event()) and stopping.is_set():
+        raise CancelledError  # a deep tree would be walked on after a Ctrl-C
     folders, files = list_folder(paths.join(root, folder))
     yield from (f"{folder}/{name}" for name in files if name.lower().endswith(_ENDINGS))
     for name in folders:
@@ -160,6 +165,15 @@ def _names_tars(path: str) -> bool:
     return name.endswith(".tar") or any(mark in name for mark in "*{")
 
 
+def _open(root: str, classes: list[str] | None) -> Folder | Tars:
+    if _names_tars(root):
+        return Tars([root], classes)
+    folders, files = list_folder(root)
+    folders = [name for name in folders if not name.startswith(".")]
+    tars = [paths.join(root, name) for name in files if name.endswith(".tar")]
+    return Tars(tars, classes) if tars and not folders else Folder(root, folders, classes)
+
+
 def open_source(source: Any, classes: Any) -> Folder | Tars:
     if classes is not None:
         classes = parse_value("classes", values.list_of(values.text), classes)
@@ -167,10 +181,9 @@ def open_source(source: Any, classes: Any) -> Folder | Tars:
         paths.absolute(os.path.expanduser(path))  # ImageFolder takes `~` too
         for path in parse_value("source", values.list_of(values.path), source)
     ]
-    if len(given) != 1 or _names_tars(given[0]):
+    if len(given) != 1:
         return Tars(given, classes)
     (root,) = given
-    folders, files = list_folder(root)
-    folders = [name for name in folders if not name.startswith(".")]
-    tars = [paths.join(root, name) for name in files if name.endswith(".tar")]
-    return Tars(tars, classes) if tars and not folders else Folder(root, folders, classes)
+    return run_aside(
+        lambda: _open(root, classes), "image_loader to list its files", Whereabouts(None, root)
+    )
