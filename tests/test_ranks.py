@@ -10,10 +10,12 @@ import warnings
 
 import pytest
 from archives import write_tar
+from frameworks import need, plugin
 from helpers import ROOT, encode, picture, python, shell
 from servers import free_port
 
-from headrace import Pipeline, _ranks, fn
+import headrace.experimental.dynamic as ndd
+from headrace import Pipeline, _native, _ranks, fn
 from headrace._storage.tar import Tar
 from headrace.errors import ArgumentError, HeadraceWarning
 
@@ -66,6 +68,13 @@ def test_cores_that_were_set_aside_for_a_rank_are_not_divided(launch, monkeypatc
     assert Pipeline(1).num_threads == 6
 
 
+def test_eager_mode_takes_its_ranks_share_of_the_cores(launch, monkeypatch):
+    launch("RANK=0 WORLD_SIZE=4 LOCAL_WORLD_SIZE=4")
+    monkeypatch.setattr(os, "cpu_count", lambda: 24)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(24))
+    assert ndd.get_num_threads() == 6
+
+
 def test_a_serialized_pipeline_takes_the_rank_that_loads_it(photos, launch):
     stored = reader(photos, shard_id="auto").serialize()
     launch("RANK=1 WORLD_SIZE=2")
@@ -97,13 +106,49 @@ def test_unsharded_data_gets_one_warning(photos, launch):
 @pytest.mark.gpu
 def test_the_gpu_follows_the_local_rank():
     code = """
+import headrace.experimental.dynamic as ndd
 from headrace import _native, fn, Pipeline
+from headrace._cli.survey.running import choose_device
+from headrace.tensors import TensorGPU
 with Pipeline(1) as pipe:
     pipe.set_outputs(fn.random.uniform(device="gpu"))
-print(pipe.run()[0].device_id(), 3 % _native.gpu_count())
+tensor = ndd.tensor([1]).gpu()
+class Array:
+    __cuda_array_interface__ = tensor.__cuda_array_interface__
+found = {pipe.run()[0].device_id(), tensor.device.device_id, TensorGPU(Array()).device_id()}
+print(*found | {choose_device("gpu", None).id}, 3 % _native.gpu_count())
 """
-    found, expected = python(code, RANK=3, WORLD_SIZE=4, LOCAL_RANK=3).split()[-2:]
+    output = python(code, RANK=3, WORLD_SIZE=4, LOCAL_RANK=3)
+    found, expected = output.splitlines()[-1].split()
     assert found == expected
+
+
+@pytest.mark.gpu
+def test_an_image_loader_chooses_the_local_ranks_gpu(photos, launch, monkeypatch):
+    """PyTorch's part is played, so that its build for the CPU will do."""
+    cuda, count = need("torch").cuda, _native.gpu_count()
+    monkeypatch.setattr(cuda, "is_available", lambda: True)
+    last = count - 1
+    for local_rank, current, expected in [(1, 0, 1 % count), (count, 0, 0), (count, last, last)]:
+        launch(f"RANK=1 WORLD_SIZE=2 LOCAL_RANK={local_rank}")
+        monkeypatch.setattr(cuda, "current_device", lambda current=current: current)
+        loader = plugin("pytorch").image_loader(photos, 2, size=8)
+        assert [output.device_id() for output in loader.pipeline.run()] == [expected] * 2
+        loader.close()
+
+
+@pytest.mark.real_gpu
+def test_an_image_loader_on_local_rank_1_gives_cuda_tensors(photos, launch):
+    """With one GPU, the ranks share it."""
+    torch, image_loader = need("torch"), plugin("pytorch").image_loader
+    launch("RANK=1 WORLD_SIZE=2 LOCAL_RANK=1")
+    expected = torch.device("cuda", 1 % torch.cuda.device_count())
+    on_cpu = image_loader(photos, 2, False, 8, device="cpu")
+    batches = list(zip(image_loader(photos, 2, False, 8), on_cpu, strict=True))
+    assert sum(len(labels) for (_, labels), _ in batches) == 5
+    for found, wanted in batches:
+        assert [tensor.device for tensor in found] == [expected] * 2
+        torch.testing.assert_close([tensor.cpu() for tensor in found], list(wanted))
 
 
 def test_an_archive_is_walked_once_for_all_who_wait(tmp_path, monkeypatch):
@@ -151,6 +196,19 @@ def test_torchrun_on_three_ranks_and_then_on_two(tmp_path):
     assert first["threads"] == max(min(len(os.sched_getaffinity(0)) // 3, 8), 1)
 
 
+def last_lines(commands, environments):
+    """Runs the ranks side by side. Each prints JSON at its end."""
+    ranks = [
+        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
+        for command, environment in zip(commands, environments, strict=True)
+    ]
+    try:
+        return [json.loads(rank.communicate(timeout=100)[0].splitlines()[-1]) for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
 JAX_RANK = """
 import sys, jax
 root, port, rank = sys.argv[1:]
@@ -174,8 +232,45 @@ def test_jax_processes(tmp_path):
     numbered(tmp_path, 5)
     command = [sys.executable, "-c", JAX_RANK, tmp_path, str(free_port())]
     environment = {**os.environ, "JAX_PLATFORMS": "cpu"}
-    ranks = [
-        subprocess.Popen([*command, rank], env=environment, stdout=subprocess.PIPE) for rank in "01"
-    ]
-    outputs = [json.loads(rank.communicate(timeout=100)[0].splitlines()[-1]) for rank in ranks]
+    outputs = last_lines([[*command, rank] for rank in "01"], [environment] * 2)
     assert outputs == [[[0, 1], []], [[2, 3], [4]]]
+
+
+PADDLE_RANK = """
+import json, os, sys, warnings, paddle
+paddle.distributed.init_parallel_env()
+del os.environ["PADDLE_TRAINER_ID"], os.environ["PADDLE_TRAINERS_NUM"]  # the group alone must do
+from headrace import Pipeline, fn
+from headrace.plugin.paddle import DALIGenericIterator, LastBatchPolicy
+def labels(**sharding):
+    with Pipeline(2) as pipe:
+        pipe.set_outputs(fn.readers.file(file_root=sys.argv[1], name="R", **sharding)[1])
+    policy = LastBatchPolicy.PARTIAL
+    return DALIGenericIterator(pipe, ["y"], reader_name="R", last_batch_policy=policy)
+with warnings.catch_warnings(record=True) as caught:
+    labels()
+assert any("This job has 2 ranks" in str(warning.message) for warning in caught)
+own = [paddle.to_tensor(batch["y"]).numpy().ravel().tolist() for batch, in labels(shard_id="auto")]
+paddle.distributed.barrier()
+print(json.dumps(own))
+"""
+
+
+def test_paddle_processes(tmp_path):
+    need("paddle")
+    numbered(tmp_path, 5)
+    addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
+    environment = {
+        **os.environ,
+        "PADDLE_DISTRI_BACKEND": "gloo",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "PADDLE_TRAINERS_NUM": "2",
+        "PADDLE_MASTER": addresses[0],
+        "PADDLE_TRAINER_ENDPOINTS": ",".join(addresses),
+    }
+    commands = [[sys.executable, "-c", PADDLE_RANK, tmp_path]] * 2
+    own = [
+        {**environment, "PADDLE_TRAINER_ID": str(rank), "PADDLE_CURRENT_ENDPOINT": address}
+        for rank, address in enumerate(addresses)
+    ]
+    assert last_lines(commands, own) == [[[0, 1], []], [[2, 3], [4]]]

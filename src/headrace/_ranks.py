@@ -89,13 +89,10 @@ def own_shard(num_shards: int | None) -> Place:
 
 
 def world_size() -> int:
-    """Unlike `own_shard`, it starts no JAX backend and takes any variables."""
-    if found := _from_torch():
-        return found.world_size
-    if (launcher := _launcher()) and (size := _number(launcher.world_size)):
-        return size
-    jax = sys.modules.get("jax")
-    return int(jax.process_count()) if jax and jax.distributed.is_initialized() else 1
+    """Unlike `own_shard`, it needs no rank. A launcher spares JAX the start of its backend."""
+    size = _number(launcher.world_size) if (launcher := _launcher()) else None
+    found = _from_torch() if size else _from_framework()
+    return found.world_size if found else size or 1
 
 
 def _slurm_tasks(listing: str) -> int | None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from headrace import _native
 from headrace._batch import Array, Batch, Origins, Picked, Workspace
-from headrace._cuda.device import open_gpu
+from headrace._cuda.device import default_gpu, open_gpu
 from headrace._display import batch_as_html
 from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._primitives import gather
@@ -45,9 +45,7 @@ def _workspace_for(data: object, on_gpu: bool) -> Workspace:
         )
     if not on_gpu:
         return Workspace.standalone(None)
-    device = (
-        data.__dlpack_device__()[1] if hasattr(data, "__dlpack_device__") else _native.current_gpu()
-    )
+    device = data.__dlpack_device__()[1] if hasattr(data, "__dlpack_device__") else default_gpu()
     return Workspace.standalone(open_gpu(device)).at(_native.Memory.DEVICE)
 
 

@@ -5,7 +5,7 @@ import threading
 from typing import Any, ClassVar, Self
 
 from headrace import _native
-from headrace._cuda.device import choose_gpu, cpu_is_forced
+from headrace._cuda.device import choose_gpu, cpu_is_forced, default_gpu
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
 from headrace._runtime import forks
@@ -44,7 +44,7 @@ class Device:
 
     @staticmethod
     def default_device_id(device_type: str) -> int | None:
-        """The current GPU's number. None for the CPU, and on a machine without a GPU."""
+        """The current GPU's number, or this rank's. None for the CPU, and without a GPU."""
         if device_type == "cpu":
             return None
         for entered in reversed(_entered.devices):
@@ -53,7 +53,7 @@ class Device:
         if cpu_is_forced():
             return None
         forks.check_gpu_is_usable()
-        return _native.current_gpu() if _native.gpu_count() else None
+        return default_gpu() if _native.gpu_count() else None
 
     @staticmethod
     def current() -> "Device":

@@ -3,7 +3,7 @@
 import os
 import threading
 
-from headrace import _native
+from headrace import _native, _ranks
 from headrace._batch import Workspace
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
@@ -22,14 +22,14 @@ _inherited: list[object] = []
 
 @_hiding_frames
 def get_num_threads() -> int:
-    """That of `set_num_threads`, or else of DALI_NUM_THREADS, or else the usable cores."""
+    """That of `set_num_threads`, or else of DALI_NUM_THREADS, or else this rank's cores."""
     if _chosen_count is not None:
         return _chosen_count
     if setting := os.environ.get("DALI_NUM_THREADS"):
         if not setting.isdecimal():
             raise ArgumentError(f"DALI_NUM_THREADS must be a whole number, but is {setting!r}.")
         return parse_value("DALI_NUM_THREADS", _COUNT, int(setting))
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _ranks.usable_cores()
 
 
 @_hiding_frames

@@ -12,7 +12,7 @@ from headrace._cli.survey.findings import Findings
 from headrace._cli.survey.sources import Source
 from headrace._cli.survey.trials import Trial
 from headrace._codecs.jpeg import libjpeg_problem
-from headrace._cuda.device import cpu_is_forced, open_gpu
+from headrace._cuda.device import cpu_is_forced, default_gpu, open_gpu
 from headrace._runtime.evaluate import NATIVE_FAILURES, translate
 from headrace._storage import access
 from headrace._storage.remote import CONNECTIONS
@@ -26,10 +26,10 @@ def choose_device(name: str, findings: Findings) -> _native.Gpu | None:
         if cpu_is_forced() or not _native.gpu_count():
             problem = "HEADRACE_DEVICE is cpu" if cpu_is_forced() else _native.gpu_problem()
             raise DeviceError(f"--device gpu asks for a GPU, but {problem}.")
-        return open_gpu(_native.current_gpu())
+        return open_gpu(default_gpu())
     if name == "auto" and not cpu_is_forced() and _native.gpu_count():
         try:
-            return open_gpu(_native.current_gpu())
+            return open_gpu(default_gpu())
         except DeviceError as error:
             findings.notes.append(f"The GPU was not used. {error.reason}")
     return None
@@ -85,6 +85,5 @@ def try_all(
                 advance(count)
     finally:
         for pool in pools:
-            pool.stopping.set()
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.stop()
     findings.samples += sum(source.samples for source in sources)
