@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from headrace._batch import Batch, Workspace
@@ -18,14 +18,17 @@ from headrace.errors import ArgumentError, Error
 from headrace.tensors import _origins_of, _stream_handle, _Tensor, _TensorList
 
 
+@dataclass(eq=False)
 class Feed:
     """Turns the user's data into batches, and holds it to what the source declares."""
 
-    def __init__(
-        self, node: Node, source: ExternalSource, workspace: Workspace, memory: Memory
-    ) -> None:
-        self.node, self.source = node, source
-        self._workspace = workspace.at(memory)
+    node: Node
+    source: ExternalSource
+    _workspace: Workspace
+    _memory: Memory
+
+    def __post_init__(self) -> None:
+        self._workspace = self._workspace.at(self._memory)
 
     @contextlib.contextmanager
     def _reading(self, stream: Any = None) -> Iterator[None]:
@@ -80,15 +83,15 @@ class Feed:
             )
 
 
+@dataclass(eq=False)
 class PullFeed(Feed):
     """Calls or iterates over the `source`."""
 
-    def __init__(
-        self, node: Node, source: ExternalSource, workspace: Workspace, memory: Memory, place: Place
-    ) -> None:
-        super().__init__(node, source, workspace, memory)
-        self.place = place
-        self._callback = Callback(source, source.setup.batch_size)
+    place: Place
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._callback = Callback(self.source, self.source.setup.batch_size)
         # The batch under way. It outlasts a Ctrl-C.
         self._samples: list[list[Any] | Exception] = []
         self._outputs: Sequence[Any] | None = None
@@ -146,10 +149,8 @@ class PullFeed(Feed):
 class PushFeed(Feed):
     """Queues what `feed_input` is given, from any thread."""
 
-    def __init__(
-        self, node: Node, source: ExternalSource, workspace: Workspace, memory: Memory
-    ) -> None:
-        super().__init__(node, source, workspace, memory)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._queue: deque[Batch] = deque()
         self._last: Batch | None = None
         self._arrival = threading.Condition()

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -164,20 +165,11 @@ class Link:
         return ticket, self._offload.team.send(request)
 
 
+@dataclass(eq=False)
 class RemoteFeed(PullFeed):
     """An external source that the remote workers call."""
 
-    def __init__(
-        self,
-        node: Node,
-        source: ExternalSource,
-        workspace: Workspace,
-        memory: Memory,
-        place: Place,
-        link: Link,
-    ) -> None:
-        super().__init__(node, source, workspace, memory, place)
-        self._link = link
+    _link: Link
 
     def _take(self) -> list[Batch]:
         return self._link.draw(self.node, self.place)

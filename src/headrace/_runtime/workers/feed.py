@@ -1,34 +1,21 @@
 """An external source whose data comes from worker processes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from headrace._batch import Workspace
-from headrace._graph.nodes import Node
-from headrace._native import Memory
-from headrace._operators.external_source import ExternalSource, Kind
-from headrace._runtime.callbacks import Place
+from headrace._operators.external_source import Kind
 from headrace._runtime.feeds import PullFeed
 from headrace._runtime.workers.pool import Crew
 from headrace._runtime.workers.worker import Result
 
 
+@dataclass(eq=False)
 class ParallelFeed(PullFeed):
     """Each batch has a ticket. Tasks for the next few are with the workers already."""
 
-    def __init__(
-        self,
-        node: Node,
-        source: ExternalSource,
-        workspace: Workspace,
-        memory: Memory,
-        place: Place,
-        crew: Crew,
-    ) -> None:
-        super().__init__(node, source, workspace, memory, place)
-        self._crew = crew
-        self._wanted = self._unsent = 1
+    _crew: Crew
+    _wanted = _unsent = 1
 
     def start_epoch(self) -> None:
         super().start_epoch()
