@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from headrace._eager.conversion import is_batch
 from headrace._eager.data import Data
 from headrace.errors import ArgumentError, ArgumentIndexError, ArgumentTypeError
 
 
 def _is_batch(item: object) -> bool:
-    return isinstance(item, Data) and is_batch(item)
+    return isinstance(item, Data) and item._is_batch
 
 
 def parts_of(key: Any) -> tuple[Any, ...]:

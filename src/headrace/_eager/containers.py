@@ -1,22 +1,19 @@
-"""`Tensor` and `Batch`, and calling a graph's function on them."""
+"""`Tensor` and `Batch`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from headrace import _batch, _scalar_access
-from headrace._eager import by_sample, conversion, engine, indexing
+from headrace._eager import by_sample, conversion, indexing
+from headrace._eager.calls import BATCH_SIZE, Caller
 from headrace._eager.context import workspace_on
 from headrace._eager.data import Data, Sharing
-from headrace._eager.devices import gpu_for
 from headrace._eager.reporting import Reporting
-from headrace._eager.rng import RNG
 from headrace._eager.selection import Selection
-from headrace._graph import values
 from headrace._graph.arguments import parse_value
-from headrace._graph.constants import ScalarConstant
 from headrace._graph.nodes import DataNode
 from headrace._operators.subscript import Subscript, entries_of
 from headrace.errors import ArgumentError, ArgumentIndexError, ArgumentTypeError, _hiding_frames
@@ -24,7 +21,6 @@ from headrace.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU,
 
 _INDEXING = Reporting("x[...]")
 _ASSIGNING = Reporting("x[...] = value")
-_BATCH_SIZE = values.bounded(1)
 _MOST_SHOWN = 8
 
 
@@ -42,8 +38,6 @@ class Tensor(Data):
     """One sample, on the CPU or a GPU. `ndd.tensor` and `ndd.as_tensor` make one."""
 
     _calculate = staticmethod(_calculate)
-    # If this is one element of larger data on the GPU, or is computed from one: that data's.
-    _picked_from: Sharing | None = None
 
     def __init__(
         self,
@@ -66,9 +60,7 @@ class Tensor(Data):
         tensor = cls._wrap(part, sharing)
         if part.gpu and tensor.size == 1:
             is_larger = whole._batch.nbytes > part.itemsize
-            tensor._picked_from = (
-                whole._sharing if is_larger else getattr(whole, "_picked_from", None)
-            )
+            tensor._picked_from = whole._sharing if is_larger else whole._picked_from
         return tensor
 
     def _as_output(self) -> TensorCPU | TensorGPU:
@@ -186,6 +178,7 @@ class Tensor(Data):
 class Batch(Data):
     """Samples of one type, rank and layout. `ndd.batch` and `ndd.as_batch` make one."""
 
+    _is_batch = True
     _calculate = staticmethod(_calculate)
 
     def __init__(
@@ -207,7 +200,7 @@ class Batch(Data):
     def broadcast(sample: Any, batch_size: int, device: Any = None, dtype: Any = None) -> "Batch":
         """A batch of copies of one sample."""
         with Reporting("Batch.broadcast"):
-            size = parse_value("batch_size", _BATCH_SIZE, batch_size)
+            size = parse_value("batch_size", BATCH_SIZE, batch_size)
             one = Tensor(sample, dtype, device)._ready()
             return Batch._wrap(workspace_on(one.gpu).take(one, [0] * size))
 
@@ -327,62 +320,4 @@ class _Slicer:
                 indexing.write(tensor._ready(), *write)
 
 
-def _operand(value: Any) -> Any:
-    """Python's numbers stay constants of the graph, which gives them a pipeline's types."""
-    if (
-        value is None
-        or isinstance(value, Data | ScalarConstant)
-        or type(value) in (int, float, bool)
-    ):
-        return value
-    batch, sharing = (
-        conversion.many_samples(value, None, None)
-        if conversion.is_batch(value)
-        else conversion.one_sample(value)
-    )
-    return (Batch if conversion.is_batch(value) else Tensor)._wrap(batch, sharing)
-
-
-def apply(
-    graph: engine.Graph,
-    inputs: Sequence[Any],
-    arguments: Mapping[str, Any],
-    batch_size: int | None = None,
-    device: Any = None,
-    rng: RNG | None = None,
-    only_relabels: bool = False,
-) -> Any:
-    """Gives Batches if it is given one or `batch_size`, and otherwise Tensors."""
-    inputs, arguments = list(map(_operand, inputs)), dict(arguments)
-    data = [value for value in (*inputs, *arguments.values()) if isinstance(value, Data)]
-    if batch_size is not None:
-        batch_size = parse_value("batch_size", _BATCH_SIZE, batch_size)
-    if sizes := [len(each._batch) for each in data if isinstance(each, Batch)]:
-        batch_size = by_sample.common_size(sizes, batch_size)
-    size, gpu, position = batch_size or 1, None, 0
-    if device is not None:
-        gpu = gpu_for(device, engine.common_gpu([each._batch for each in data]))
-        arguments["device"] = "cpu" if gpu is None else "gpu"
-    if rng is not None:
-        arguments["seed"], position = rng._take(size)
-    results = engine.run(
-        graph,
-        [value._ready() if isinstance(value, Data) else value for value in inputs],
-        {n: value._ready() if isinstance(value, Data) else value for n, value in arguments.items()},
-        size,
-        gpu,
-        position=position,
-        only_relabels=only_relabels,
-    )
-
-    def wrap(batch: _batch.Batch) -> Data:
-        sharing = data[0]._sharing if data and batch.owner is data[0]._batch.owner else None
-        if batch_size:
-            return Batch._wrap(batch, sharing)
-        tensor = Tensor._wrap(batch, sharing)
-        if batch.gpu and tensor.size == 1:
-            picked = (each._picked_from for each in data if isinstance(each, Tensor))
-            tensor._picked_from = next(filter(None, picked), None)
-        return tensor
-
-    return tuple(map(wrap, results)) if isinstance(results, list) else wrap(results)
+apply = Caller(Tensor, Batch).apply

@@ -31,7 +31,7 @@ def element_type(dtype: Any) -> DALIDataType | None:
 
 
 def is_batch(data: object) -> bool:
-    return isinstance(data, _TensorList) or (isinstance(data, Data) and hasattr(data, "batch_size"))
+    return isinstance(data, _TensorList) or (isinstance(data, Data) and data._is_batch)
 
 
 def refuse_node(data: object) -> None:

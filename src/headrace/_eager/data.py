@@ -1,7 +1,7 @@
 """What eager tensors and batches share."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from headrace import _native
 from headrace._batch import Array, Batch
@@ -47,6 +47,9 @@ class Sharing:
 class Data(_Arithmetic):
     _batch: Batch
     _sharing: Sharing
+    _is_batch: ClassVar[bool] = False
+    # If this is one element of larger data on the GPU, or is computed from one: that data's.
+    _picked_from: Sharing | None = None
 
     # Makes NumPy leave `array + tensor` to us.
     __array_priority__ = 1000

@@ -9,13 +9,13 @@ from inspect import Parameter
 from typing import Any, ClassVar
 
 from headrace._eager import operators
+from headrace._eager.calls import BATCH_SIZE
 from headrace._eager.containers import Batch, Tensor
 from headrace._eager.context import EvalContext
 from headrace._eager.devices import gpu_for
 from headrace._eager.reporting import Reporting
 from headrace._eager.rng import get_default_rng
 from headrace._enums import CPU_ONLY_DEVICE_ID
-from headrace._graph import values
 from headrace._graph.arguments import parse_value
 from headrace._graph.nodes import DataNode
 from headrace._graph.operator import Operator
@@ -25,8 +25,6 @@ from headrace._surface import signatures
 from headrace._surface.calls import invoke
 from headrace.errors import ArgumentError, _hiding_frames
 from headrace.pipeline import Pipeline
-
-_BATCH_SIZE = values.bounded(1)
 
 
 @_hiding_frames
@@ -48,7 +46,7 @@ class Reader:
         with self._reporting:
             given = max_batch_size is not None
             self._size = (
-                parse_value("max_batch_size", _BATCH_SIZE, max_batch_size) if given else None
+                parse_value("max_batch_size", BATCH_SIZE, max_batch_size) if given else None
             )
             gpu = gpu_for(device, None)
             self._device_id = gpu.id if gpu else CPU_ONLY_DEVICE_ID
@@ -81,7 +79,7 @@ class Reader:
 
     def _chosen_size(self, batch_size: int | None) -> int | None:
         return (
-            self._size if batch_size is None else parse_value("batch_size", _BATCH_SIZE, batch_size)
+            self._size if batch_size is None else parse_value("batch_size", BATCH_SIZE, batch_size)
         )
 
     def __call__(self, *, batch_size: int | None = None) -> Any:

@@ -13,7 +13,8 @@ from headrace.plugin.pytorch._iterators import (
     DALIGenericIterator,
     DALIRaggedIterator,
 )
-from headrace.plugin.pytorch._loader import ImageLoader, image_loader
+from headrace.plugin.pytorch._loader import ImageLoader
+from headrace.plugin.pytorch._loader_arguments import image_loader
 from headrace.plugin.pytorch.torch_utils import feed_ndarray, to_torch_type
 from headrace.tensors import TensorCPU, TensorGPU, TensorListGPU
 

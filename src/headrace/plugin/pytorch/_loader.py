@@ -2,81 +2,32 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from headrace import _ranks, _rng, fn
-from headrace._batch import Batch
-from headrace._cuda.device import default_gpu
-from headrace._enums import CPU_ONLY_DEVICE_ID, DALIDataType
+from headrace import _rng
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
-from headrace._operators.readers import Reader, shard_number
+from headrace._operators.readers import Reader
 from headrace._operators.sample_order import SampleOrder
 from headrace._operators.takeover import Takeover, TakeoverOrder
 from headrace._runtime.checkpoint import Progress, require_same
-from headrace.errors import ArgumentError, ArgumentTypeError, Error, SampleError, _hiding_frames
+from headrace.errors import ArgumentError, Error, SampleError, _hiding_frames
 from headrace.pipeline import Pipeline
 from headrace.plugin._epochs import LastBatchPolicy, ReaderEpochs, TakeoverEpochs
 from headrace.plugin._iterator import capsule
 from headrace.plugin.base_iterator import _without_dropped
-from headrace.plugin.pytorch._labelled_images import Folder, Tars, open_source
+from headrace.plugin.pytorch._labelled_images import Folder, Tars
+from headrace.plugin.pytorch._recipe import Recipe
 from headrace.plugin.pytorch.torch_utils import _require_cuda
 
-_TYPES = {torch.float32: DALIDataType.FLOAT, torch.float16: DALIDataType.FLOAT16}
-_VALIDATION_MARGIN = 256 / 224
 _READER = "Reader"
 _STATE_VERSION = 1
 _STATE_ADVICE = "Load it into a loader with the arguments and the data that it was saved from."
-_DATALOADER_ARGUMENTS = {
-    "shuffle": "train=True shuffles, and train=False does not.",
-    "sampler": "Leave it out: each rank reads its own shard.",
-    "num_workers": "The work is done by threads: use `num_threads`.",
-    "persistent_workers": "Leave it out: the threads always stay.",
-    "pin_memory": "Leave it out: batches are made on `device`.",
-    "prefetch_factor": "Use `prefetch_queue_depth`.",
-    "transform": "Write a pipeline for other transforms, and give it to DALIGenericIterator.",
-    "checkpoint": "Use load_state_dict().",
-}
-
-
-@dataclass(frozen=True)
-class _Recipe:
-    train: bool
-    size: int
-    channels_last: bool
-    dtype: DALIDataType
-    mean: Sequence[float]
-    std: Sequence[float]
-    on_gpu: bool
-
-    def apply(self, files: Any) -> Any:
-        device, square = "mixed" if self.on_gpu else "cpu", [self.size, self.size]
-        last_step: dict[str, Any] = {"crop": square}
-        if self.train:
-            x = fn.decoders.image_random_crop(files, device=device, random_area=[0.08, 1.0])
-            x, last_step = fn.resize(x, size=square), {"mirror": fn.random.coin_flip()}
-        else:
-            x = fn.decoders.image(files, device=device)
-            x = fn.resize(x, resize_shorter=round(self.size * _VALIDATION_MARGIN))
-        return fn.crop_mirror_normalize(
-            x,
-            dtype=self.dtype,
-            mean=[255 * value for value in self.mean],
-            std=[255 * value for value in self.std],
-            output_layout="HWC" if self.channels_last else "CHW",
-            **last_step,
-        )
-
-    def tensor(self, images: Batch, count: int) -> torch.Tensor:
-        if not self.channels_last:
-            return torch.from_dlpack(capsule(images, [count, 3, self.size, self.size]))
-        tensor = torch.from_dlpack(capsule(images, [count, self.size, self.size, 3]))
-        return tensor.permute(0, 3, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -115,7 +66,7 @@ class ImageLoader:
     def __init__(
         self,
         source: Folder | Tars,
-        recipe: _Recipe,
+        recipe: Recipe,
         drop_last: bool,
         shard: tuple[int, int],
         seed: int,
@@ -338,112 +289,3 @@ class _Loop(Iterator[tuple[torch.Tensor, torch.Tensor]]):
             return loader._next_batch()
         finally:
             self._is_over = loader._step() >= self._end
-
-
-def _device_id(device: Any) -> int:
-    if device is None and _ranks.local_rank() and torch.cuda.is_available():
-        return torch.cuda.current_device() or default_gpu()
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(device)
-    except (RuntimeError, TypeError, ValueError):
-        raise ArgumentError(
-            f'`device` must be "cpu" or a GPU, but is {device!r}.',
-            'Pass "cpu", "cuda" or "cuda:N".',
-        ) from None
-    if device.type == "cpu":
-        return CPU_ONLY_DEVICE_ID
-    if device.type != "cuda":
-        raise ArgumentError(
-            f"Batches cannot be made on {device}.", 'Pass device="cpu", and move them with .to().'
-        )
-    _require_cuda()
-    return int(torch.cuda.current_device() if device.index is None else device.index)
-
-
-def _shard(shard_id: Any, num_shards: Any) -> tuple[int, int]:
-    count = None if num_shards is None else parse_value("num_shards", values.bounded(1), num_shards)
-    own = "auto" if shard_id is None else parse_value("shard_id", shard_number, shard_id)
-    if isinstance(own, int):
-        return own, count or 1
-    return (0, 1) if count == 1 and shard_id is None else _ranks.own_shard(count)
-
-
-@_hiding_frames
-def image_loader(
-    source: Any,
-    batch_size: int,
-    train: bool = True,
-    size: int = 224,
-    *,
-    channels_last: bool = False,
-    dtype: torch.dtype = torch.float32,
-    device: Any = None,
-    mean: Sequence[float] = (0.485, 0.456, 0.406),
-    std: Sequence[float] = (0.229, 0.224, 0.225),
-    classes: Sequence[str] | None = None,
-    drop_last: bool = False,
-    shard_id: int | str | None = None,
-    num_shards: int | None = None,
-    seed: int | None = None,
-    **pipeline_arguments: Any,
-) -> ImageLoader:
-    """Stands in for `DataLoader(ImageFolder(...))` with the usual ImageNet transforms.
-
-    Args:
-        source: A folder with a subfolder for each class; or WebDataset tars with a `.cls` file for
-            each image, as a path, a pattern, a list or their folder. Each may be a URL.
-        batch_size: The samples in a batch, on each shard.
-        train: Shuffles, takes a random resized crop and flips. If False, it takes the centre of
-            each image, in order and exactly once.
-        size: The images' height and width.
-        channels_last: Gives the images in `torch.channels_last` format. Their shape stays NCHW.
-        dtype: `torch.float32` or `torch.float16`.
-        device: Where the batches are made. By default the current GPU or this rank's, if any.
-        mean: Taken from each channel, whose values are from 0 to 1.
-        std: What each channel is then divided by.
-        classes: The classes' names, in the order of their labels.
-        drop_last: Leaves out an epoch's last batch if it is short.
-        shard_id: The part of the data that this process reads. By default, or as "auto", its rank.
-        num_shards: The number of parts. By default, that of the ranks. 1 makes each read all.
-        seed: Fixes the order and the crops; give all shards the same. By default it is drawn from
-            PyTorch's generator, or is 0 if there are several shards.
-        pipeline_arguments: Those of `Pipeline`, such as `on_error` and `num_threads`.
-    """
-    for name in pipeline_arguments.keys() & _DATALOADER_ARGUMENTS.keys():
-        raise ArgumentTypeError(
-            f"image_loader has no argument `{name}`.", _DATALOADER_ARGUMENTS[name]
-        )
-    if not isinstance(dtype, torch.dtype) or dtype not in _TYPES:
-        raise ArgumentError(
-            f"`dtype` must be torch.float32 or torch.float16, but is {dtype}.",
-            "Convert the batches afterwards, or use torch.autocast.",
-        )
-    if pipeline_arguments.get("device_id") is None:
-        pipeline_arguments["device_id"] = _device_id(device)
-    elif device is not None:
-        raise ArgumentError(
-            "`device` and `device_id` cannot be given together.", "Leave one of them out."
-        )
-    recipe = _Recipe(
-        parse_value("train", values.boolean, train),
-        parse_value("size", values.bounded(1), size),
-        parse_value("channels_last", values.boolean, channels_last),
-        _TYPES[dtype],
-        parse_value("mean", values.list_of(values.real), mean),
-        parse_value("std", values.list_of(values.real), std),
-        pipeline_arguments["device_id"] != CPU_ONLY_DEVICE_ID,
-    )
-    shard = _shard(shard_id, num_shards)
-    if seed is None:
-        draws = recipe.train and shard[1] == 1
-        seed = int(torch.randint(2**62, (), device="cpu")) if draws else 0
-    return ImageLoader(
-        open_source(source, classes),
-        recipe,
-        parse_value("drop_last", values.boolean, drop_last),
-        shard,
-        parse_value("seed", values.bounded(0, 2**64 - 1), seed),
-        {"batch_size": batch_size, **pipeline_arguments},
-    )

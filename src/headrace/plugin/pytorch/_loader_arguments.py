@@ -1,0 +1,140 @@
+"""`image_loader`, which checks its arguments and fills in their defaults."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from headrace import _ranks
+from headrace._cuda.device import default_gpu
+from headrace._enums import CPU_ONLY_DEVICE_ID, DALIDataType
+from headrace._graph import values
+from headrace._graph.arguments import parse_value
+from headrace._operators.readers import shard_number
+from headrace.errors import ArgumentError, ArgumentTypeError, _hiding_frames
+from headrace.plugin.pytorch._labelled_images import open_source
+from headrace.plugin.pytorch._loader import ImageLoader
+from headrace.plugin.pytorch._recipe import Recipe
+from headrace.plugin.pytorch.torch_utils import _require_cuda
+
+_TYPES = {torch.float32: DALIDataType.FLOAT, torch.float16: DALIDataType.FLOAT16}
+_DATALOADER_ARGUMENTS = {
+    "shuffle": "train=True shuffles, and train=False does not.",
+    "sampler": "Leave it out: each rank reads its own shard.",
+    "num_workers": "The work is done by threads: use `num_threads`.",
+    "persistent_workers": "Leave it out: the threads always stay.",
+    "pin_memory": "Leave it out: batches are made on `device`.",
+    "prefetch_factor": "Use `prefetch_queue_depth`.",
+    "transform": "Write a pipeline for other transforms, and give it to DALIGenericIterator.",
+    "checkpoint": "Use load_state_dict().",
+}
+
+
+def _device_id(device: Any) -> int:
+    if device is None and _ranks.local_rank() and torch.cuda.is_available():
+        # As in a pipeline, GPU 0 being current tells nothing.
+        return torch.cuda.current_device() or default_gpu()
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(device)
+    except (RuntimeError, TypeError, ValueError):
+        raise ArgumentError(
+            f'`device` must be "cpu" or a GPU, but is {device!r}.',
+            'Pass "cpu", "cuda" or "cuda:N".',
+        ) from None
+    if device.type == "cpu":
+        return CPU_ONLY_DEVICE_ID
+    if device.type != "cuda":
+        raise ArgumentError(
+            f"Batches cannot be made on {device}.", 'Pass device="cpu", and move them with .to().'
+        )
+    _require_cuda()
+    return int(torch.cuda.current_device() if device.index is None else device.index)
+
+
+def _shard(shard_id: Any, num_shards: Any) -> tuple[int, int]:
+    count = None if num_shards is None else parse_value("num_shards", values.bounded(1), num_shards)
+    own = "auto" if shard_id is None else parse_value("shard_id", shard_number, shard_id)
+    if isinstance(own, int):
+        return own, count or 1
+    return (0, 1) if count == 1 and shard_id is None else _ranks.own_shard(count)
+
+
+@_hiding_frames
+def image_loader(
+    source: Any,
+    batch_size: int,
+    train: bool = True,
+    size: int = 224,
+    *,
+    channels_last: bool = False,
+    dtype: torch.dtype = torch.float32,
+    device: Any = None,
+    mean: Sequence[float] = (0.485, 0.456, 0.406),
+    std: Sequence[float] = (0.229, 0.224, 0.225),
+    classes: Sequence[str] | None = None,
+    drop_last: bool = False,
+    shard_id: int | str | None = None,
+    num_shards: int | None = None,
+    seed: int | None = None,
+    **pipeline_arguments: Any,
+) -> ImageLoader:
+    """Stands in for `DataLoader(ImageFolder(...))` with the usual ImageNet transforms.
+
+    Args:
+        source: A folder with a subfolder for each class; or WebDataset tars with a `.cls` file for
+            each image, as a path, a pattern, a list or their folder. Each may be a URL.
+        batch_size: The samples in a batch, on each shard.
+        train: Shuffles, takes a random resized crop and flips. If False, it takes the centre of
+            each image, in order and exactly once.
+        size: The images' height and width.
+        channels_last: Gives the images in `torch.channels_last` format. Their shape stays NCHW.
+        dtype: `torch.float32` or `torch.float16`.
+        device: Where the batches are made. By default the current GPU or this rank's, if any.
+        mean: Taken from each channel, whose values are from 0 to 1.
+        std: What each channel is then divided by.
+        classes: The classes' names, in the order of their labels.
+        drop_last: Leaves out an epoch's last batch if it is short.
+        shard_id: The part of the data that this process reads. By default, or as "auto", its rank.
+        num_shards: The number of parts. By default, that of the ranks. 1 makes each read all.
+        seed: Fixes the order and the crops; give all shards the same. By default it is drawn from
+            PyTorch's generator, or is 0 if there are several shards.
+        pipeline_arguments: Those of `Pipeline`, such as `on_error` and `num_threads`.
+    """
+    for name in pipeline_arguments.keys() & _DATALOADER_ARGUMENTS.keys():
+        raise ArgumentTypeError(
+            f"image_loader has no argument `{name}`.", _DATALOADER_ARGUMENTS[name]
+        )
+    if not isinstance(dtype, torch.dtype) or dtype not in _TYPES:
+        raise ArgumentError(
+            f"`dtype` must be torch.float32 or torch.float16, but is {dtype}.",
+            "Convert the batches afterwards, or use torch.autocast.",
+        )
+    if pipeline_arguments.get("device_id") is None:
+        pipeline_arguments["device_id"] = _device_id(device)
+    elif device is not None:
+        raise ArgumentError(
+            "`device` and `device_id` cannot be given together.", "Leave one of them out."
+        )
+    recipe = Recipe(
+        parse_value("train", values.boolean, train),
+        parse_value("size", values.bounded(1), size),
+        parse_value("channels_last", values.boolean, channels_last),
+        _TYPES[dtype],
+        parse_value("mean", values.list_of(values.real), mean),
+        parse_value("std", values.list_of(values.real), std),
+        pipeline_arguments["device_id"] != CPU_ONLY_DEVICE_ID,
+    )
+    shard = _shard(shard_id, num_shards)
+    if seed is None:
+        draws = recipe.train and shard[1] == 1
+        seed = int(torch.randint(2**62, (), device="cpu")) if draws else 0
+    return ImageLoader(
+        open_source(source, classes),
+        recipe,
+        parse_value("drop_last", values.boolean, drop_last),
+        shard,
+        parse_value("seed", values.bounded(0, 2**64 - 1), seed),
+        {"batch_size": batch_size, **pipeline_arguments},
+    )
