@@ -12,6 +12,7 @@ from headrace._graph.arguments import Hint, Maybe, Option, PerSample, require
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
 from headrace._primitives import signals
+from headrace._primitives.conversion import cast, full_scale
 from headrace._primitives.expression import Expression
 from headrace.errors import ArgumentError
 
@@ -23,9 +24,7 @@ _BEFORE_FIRST = {"zero": None, "clamp": 0, "reflect": 1}
 
 
 def as_floats(workspace: Workspace, batch: Batch) -> Batch:
-    if batch.dtype == DALIDataType.FLOAT:
-        return batch
-    return Expression.of(workspace, batch).cast(DALIDataType.FLOAT).compute()
+    return cast(workspace, batch, DALIDataType.FLOAT)
 
 
 def require_mono(clips: Batch) -> None:
@@ -47,11 +46,10 @@ class Resampling(Operator):
     )
 
 
-def _full_scale(dtype: DALIDataType, is_centered: bool) -> tuple[float, float]:
+def _amplitude_and_zero(dtype: DALIDataType, is_centered: bool) -> tuple[float, float]:
     """The amplitude that stands for 1, and the value that stands for 0."""
-    numpy_type = NUMPY_TYPES[dtype]
-    highest = float(np.iinfo(numpy_type).max) if numpy_type.kind in "iu" else 1.0
-    return (highest / 2, highest / 2) if numpy_type.kind == "u" and is_centered else (highest, 0.0)
+    highest, is_unsigned = full_scale(dtype), NUMPY_TYPES[dtype].kind == "u"
+    return (highest / 2, highest / 2) if is_unsigned and is_centered else (highest, 0.0)
 
 
 @operator("audio_resample")
@@ -113,14 +111,14 @@ class AudioResample(Resampling):
         lengths, steps = self._lengths_and_steps(clips.shapes[:, 0])
         dtype = clips.dtype if self.dtype is None else self.dtype
         is_centered = any(NUMPY_TYPES[each].kind != "u" for each in (clips.dtype, dtype))
-        amplitude, zero = _full_scale(clips.dtype, is_centered)
+        amplitude, zero = _amplitude_and_zero(clips.dtype, is_centered)
         source = Expression.of(workspace, clips).cast(DALIDataType.FLOAT)
         if zero:
             source = source.apply("subtract", source.number(zero))
         resampled = signals.resample(workspace, source.compute(), lengths, steps, self.quality)
         result = Expression.of(workspace, resampled)
         if dtype != clips.dtype:
-            new_amplitude, new_zero = _full_scale(dtype, is_centered)
+            new_amplitude, new_zero = _amplitude_and_zero(dtype, is_centered)
             result = result.affine(np.array(new_amplitude / amplitude), np.array(new_zero))
         return [result.cast(dtype).compute()]
 
@@ -173,6 +171,4 @@ class PreemphasisFilter(Operator):
         result = signals.preemphasize(
             workspace, clips, self.preemph_coeff, _BEFORE_FIRST[self.border]
         )
-        if self.dtype != result.dtype:
-            result = Expression.of(workspace, result).cast(self.dtype).compute()
-        return [result]
+        return [cast(workspace, result, self.dtype)]

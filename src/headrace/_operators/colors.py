@@ -10,6 +10,7 @@ from headrace._graph.arguments import Hint, Maybe, Option, PerSample, Required
 from headrace._graph.contents import Content
 from headrace._graph.operator import Pointwise, Step, operator
 from headrace._operators.layouts import refuse_encoded
+from headrace._primitives.conversion import full_scale
 from headrace._primitives.expression import Expression
 from headrace.errors import ArgumentError, ArgumentTypeError
 
@@ -29,11 +30,6 @@ _TWIST_PARTS = np.array(
 
 def _factor(doc: str, default: float = 1.0) -> PerSample:
     return PerSample(float, default, doc, per_frame=True, must_be=rules.FINITE)
-
-
-def _full_range(dtype: DALIDataType) -> float:
-    numpy_type = NUMPY_TYPES[dtype]
-    return float(np.iinfo(numpy_type).max) if numpy_type.kind in "iu" else 1.0
 
 
 def expect_channels(images: Expression, count: int) -> None:
@@ -72,14 +68,14 @@ class _Intensity(_Adjustment):
     def express(self, step: Step, *inputs: Expression) -> Expression:
         (images,) = inputs
         refuse_encoded(images.ndim, images.dtype)
-        dtype, top = self.output_type(images), _full_range(images.dtype)
+        dtype, top = self.output_type(images), full_scale(images.dtype)
         brightness, contrast = self.setting("brightness", 1), self.setting("contrast", 1)
         center = (
             self.setting("contrast_center", 0)
             if self.given("contrast_center")
             else (top + (top > 1)) / 2
         )
-        offset = self.setting("brightness_shift", 0) * _full_range(dtype) + brightness * (
+        offset = self.setting("brightness_shift", 0) * full_scale(dtype) + brightness * (
             center - contrast * center
         )
         return images.affine(brightness * contrast, offset).cast(dtype)

@@ -9,8 +9,8 @@ from headrace._graph.arguments import Option, PerSample, PerSampleTensor, requir
 from headrace._graph.operator import Operator, Pointwise, Step, operator
 from headrace._operators.axes import for_each_axis
 from headrace._operators.grids import on_host, rows_of
+from headrace._primitives.conversion import cast
 from headrace._primitives.expression import Expression
-from headrace._primitives.grid import cast
 from headrace.errors import ArgumentError
 
 _MOST_MIXED = 4

@@ -19,6 +19,7 @@ from headrace._operators.grids import on_host
 from headrace._operators.joining import axis_letter
 from headrace._operators.shapes import inserting_axes, removing_axes
 from headrace._operators.slicing import as_fill
+from headrace._primitives.conversion import cast
 from headrace._primitives.expression import Expression
 from headrace._primitives.strided import Border, extend
 from headrace.errors import ArgumentError, _warn
@@ -134,7 +135,7 @@ class FullLike(OfSameShape):
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         model, fill = inputs
-        fill = Expression.of(workspace, fill).cast(model.dtype).compute()
+        fill = cast(workspace, fill, model.dtype)
         return [_like(model, _broadcast(workspace, fill, model.shapes))]
 
 

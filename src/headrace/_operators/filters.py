@@ -20,7 +20,7 @@ from headrace._operators.grids import (
 )
 from headrace._operators.layouts import refuse_encoded
 from headrace._primitives.convolve import Reduction, convolve_separably, correlate, rank_filter
-from headrace._primitives.grid import Border
+from headrace._primitives.strided import Border
 from headrace.errors import ArgumentError, ArgumentTypeError
 
 _MOST_GAUSSIAN_WINDOW = 65_535
@@ -232,7 +232,7 @@ class MedianBlur(Operator):
         images, axes = expect_spatial(inputs[0])
         sizes = for_each_axis("window_size", self.window_size, 2)[:, ::-1]
         return [
-            rank_filter(workspace, images, axes, Reduction.MEDIAN, sizes, sizes // 2, Border.CLAMP)
+            rank_filter(workspace, images, axes, Reduction.MEDIAN, sizes, sizes // 2, Border.EDGE)
         ]
 
 

@@ -9,13 +9,14 @@ from headrace._graph.arguments import require
 from headrace._native import Memory
 from headrace._operators.axes import for_each_axis
 from headrace._operators.layouts import NAME_THE_AXES, refuse_encoded
-from headrace._primitives.grid import Border, SpatialAxes
+from headrace._primitives.grid import SpatialAxes
+from headrace._primitives.strided import Border
 from headrace.errors import ArgumentError, _OutOfRangeError
 
 BORDERS = {
-    "constant": Border.CONSTANT,
-    "clamp": Border.CLAMP,
-    "replicate": Border.CLAMP,
+    "constant": Border.FILL,
+    "clamp": Border.EDGE,
+    "replicate": Border.EDGE,
     "reflect": Border.REFLECT,
     "reflect_1001": Border.REFLECT,
     "reflect_101": Border.REFLECT_101,

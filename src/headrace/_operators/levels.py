@@ -11,7 +11,8 @@ from headrace._graph.arguments import Option, Required, require
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Pointwise, Setup, Step, operator
 from headrace._operators.regions import expect_layout
-from headrace._primitives.expression import Expression, converted
+from headrace._primitives.conversion import converted
+from headrace._primitives.expression import Expression
 from headrace._primitives.histogram import LEVELS, Tiling, equalize
 from headrace._primitives.lab import from_lab, to_lab
 from headrace.errors import ArgumentError, ArgumentTypeError

@@ -6,7 +6,8 @@ from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._graph import rules, values
 from headrace._graph.arguments import Option, PerSample
 from headrace._graph.operator import Pointwise, Seeded, Step, operator
-from headrace._primitives.expression import Expression, converted
+from headrace._primitives.conversion import converted
+from headrace._primitives.expression import Expression
 
 
 @operator("noise.gaussian")

@@ -24,7 +24,8 @@ from headrace._operators.indices import require_within
 from headrace._operators.layouts import NAME_THE_AXES, refuse_encoded
 from headrace._operators.on_axes import OnAxes
 from headrace._primitives.canvas import Regions, erase, paste
-from headrace._primitives.expression import Expression, converted
+from headrace._primitives.conversion import cast, converted
+from headrace._primitives.expression import Expression
 from headrace.errors import ArgumentError, ArgumentTypeError, _OutOfRangeError
 
 
@@ -317,7 +318,7 @@ class MultiPaste(Operator):
         regions = Regions(owners, addresses, source_shapes, starts, anchors, extents)
         paste(workspace, target, regions, np.zeros(1, NUMPY_TYPES[first.dtype]))
         dtype = first.dtype if self.dtype is None else self.dtype
-        return [Expression.of(workspace, target).cast(dtype).compute()]
+        return [cast(workspace, target, dtype)]
 
     def _sources(self, step: Step, inputs: int) -> tuple[Array, Array]:
         """How many regions each sample has, and each region's image among those of all inputs."""

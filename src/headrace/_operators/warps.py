@@ -17,7 +17,9 @@ from headrace._graph.arguments import (
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
 from headrace._operators.grids import BORDERS, expect_spatial, homogeneous, matrices_of, on_host
-from headrace._primitives.grid import Border, SpatialAxes, cast
+from headrace._primitives.conversion import cast
+from headrace._primitives.grid import SpatialAxes
+from headrace._primitives.strided import Border
 from headrace._primitives.warp import Tables, warp
 from headrace.errors import ArgumentError
 
@@ -72,7 +74,7 @@ class _AffineWarp(_Warp):
     def apply(
         self, workspace: Workspace, images: Batch, axes: SpatialAxes, shapes: Array, matrices: Array
     ) -> Batch:
-        border = Border.CLAMP if self.fill_value is None else Border.CONSTANT
+        border = Border.EDGE if self.fill_value is None else Border.FILL
         dtype = images.dtype if self.dtype is None else self.dtype
         fill = [self.fill_value or 0.0]
         return warp(
@@ -284,7 +286,7 @@ class Remap(Operator):
                 shapes,
                 tables,
                 self.interp,
-                Border.CONSTANT,
+                Border.FILL,
                 [0.0],
                 images.dtype,
             )

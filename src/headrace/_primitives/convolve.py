@@ -11,7 +11,9 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import DALIDataType
-from headrace._primitives.grid import Border, SpatialAxes, cast, described, kernel_types, sum_type
+from headrace._primitives.conversion import cast
+from headrace._primitives.grid import SpatialAxes, described, kernel_types, sum_type
+from headrace._primitives.strided import Border
 
 
 class Reduction(enum.IntEnum):

@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace import _native
 from headrace._batch import Array, Batch, Origins, Workspace, data_type_of, dense_shapes
-from headrace._enums import NUMPY_TYPES, DALIDataType
+from headrace._enums import DALIDataType
 from headrace.errors import ArgumentError
 
 # PointwiseOp in pointwise_math.cuh.
@@ -80,24 +80,6 @@ def broadcast_shapes(a: Array, b: Array) -> Array:
     joined = long.copy()
     joined[:, -short.shape[1] :] = np.where(tail == 1, short, tail)
     return next((shapes for shapes in (long, short) if _is_same(shapes, joined)), joined)
-
-
-def converted(numbers: Array, dtype: DALIDataType) -> Array:
-    """What `Expression.cast` gives, for a few floats on the host."""
-    numpy_type = NUMPY_TYPES[dtype]
-    if numpy_type.kind == "f":
-        with np.errstate(over="ignore"):
-            return numbers.astype(numpy_type)
-    known = np.nan_to_num(numbers.astype(np.float64))
-    whole: Array = np.trunc(known + np.copysign(np.nextafter(0.5, 0), known))
-    if numpy_type.kind == "b":
-        return whole.astype(bool)
-    limits = np.iinfo(numpy_type)
-    # The highest 64-bit integers are not floats.
-    is_high = whole >= limits.max
-    result: Array = np.where(is_high, 0, np.maximum(whole, limits.min)).astype(numpy_type)
-    result[is_high] = limits.max
-    return result
 
 
 @dataclass(eq=False, slots=True)

@@ -1,21 +1,9 @@
-"""What warps and filters share: spatial axes, borders, and the types that they compute in."""
+"""What warps and filters share: spatial axes, and the types that they compute in."""
 
-import enum
 from typing import NamedTuple
 
-from headrace._batch import Array, Batch, Workspace
+from headrace._batch import Array, Batch
 from headrace._enums import NUMPY_TYPES, DALIDataType
-from headrace._primitives.expression import Expression
-
-
-class Border(enum.IntEnum):
-    """What lies beyond a sample's edge."""
-
-    CONSTANT = 0
-    CLAMP = 1  # aaa|abcd
-    REFLECT = 2  # cba|abcd
-    REFLECT_101 = 3  # dcb|abcd
-    WRAP = 4  # bcd|abcd
 
 
 class SpatialAxes(NamedTuple):
@@ -31,12 +19,6 @@ class SpatialAxes(NamedTuple):
 
 def described(batch: Batch) -> tuple[int, Array, int]:
     return batch.address, batch.shapes, batch.dtype
-
-
-def cast(workspace: Workspace, batch: Batch, dtype: DALIDataType) -> Batch:
-    if batch.dtype == dtype:
-        return workspace.bring(batch)
-    return Expression.of(workspace, batch).cast(dtype).compute()
 
 
 def sum_type(dtype: DALIDataType) -> DALIDataType:

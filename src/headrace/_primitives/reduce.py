@@ -8,6 +8,7 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Batch
 from headrace._enums import NUMPY_TYPES, DALIDataType
+from headrace._primitives.conversion import cast
 from headrace._primitives.expression import Expression
 
 
@@ -64,7 +65,7 @@ def reduce(
     source = operand.cast(_type_to_read(operand.dtype, is_averaged)).compute()
     if centers is not None:
         center_type = centers.dtype if centers.dtype == DALIDataType.FLOAT else DALIDataType.FLOAT64
-        centers = Expression.of(workspace, centers).cast(center_type).compute()
+        centers = cast(workspace, centers, center_type)
     kept = [axis for axis in range(source.ndim) if keep_dims or axis not in axes]
     shapes = np.ones((len(source), len(kept)), np.int64)
     for place, axis in enumerate(kept):

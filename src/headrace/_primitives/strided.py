@@ -12,13 +12,13 @@ NO_AXIS = -1
 
 
 class Border(enum.IntEnum):
-    """What lies outside a sample. It is Outside in strided.cuh."""
+    """What lies outside a sample. It is Outside in strided.cuh, and Border in grid.cuh."""
 
     FILL = 0
-    EDGE = 1
-    REFLECT = 2
-    REFLECT_101 = 3
-    WRAP = 4
+    EDGE = 1  # aaa|abcd
+    REFLECT = 2  # cba|abcd
+    REFLECT_101 = 3  # dcb|abcd
+    WRAP = 4  # bcd|abcd
 
 
 def shapes_of(geometry: _native.Geometry, samples: int, ndim: int) -> Array:

@@ -9,7 +9,9 @@ import numpy as np
 from headrace import _native
 from headrace._batch import Array, Batch, Workspace
 from headrace._enums import NUMPY_TYPES, DALIDataType, DALIInterpType
-from headrace._primitives.grid import Border, SpatialAxes, cast, described, kernel_types
+from headrace._primitives.conversion import cast, converted
+from headrace._primitives.grid import SpatialAxes, described, kernel_types
+from headrace._primitives.strided import Border
 
 
 class Mapping(enum.IntEnum):
@@ -35,17 +37,6 @@ class Tables:
     shift: float
 
 
-def _saturated(value: float, dtype: np.dtype[np.generic]) -> float:
-    """As fn.cast would give it."""
-    if dtype.kind == "f":
-        return value
-    if dtype.kind == "b":
-        return not abs(value) < 0.5
-    limits = np.iinfo(dtype.name)
-    held = min(max(value, limits.min), limits.max) if value == value else 0
-    return held if isinstance(held, int) else int(held + np.copysign(0.5, held))
-
-
 def warp(
     workspace: Workspace,
     images: Batch,
@@ -62,9 +53,7 @@ def warp(
     Coordinates are (x, y, z), and count from the corner of the first pixel. `fill` has one value or
     one for each channel, and is rounded to the images' type.
     """
-    numpy_type = NUMPY_TYPES[images.dtype]
-    with np.errstate(over="ignore"):
-        fills = np.array([_saturated(value, numpy_type) for value in fill], numpy_type)
+    fills = converted(np.array(fill), images.dtype)
     # Picking pixels only moves bits, so wide labels pass for floats and lose none.
     only_moves = interpolation == DALIInterpType.INTERP_NN and dtype == images.dtype
     if is_disguised := only_moves and images.itemsize >= 4:
