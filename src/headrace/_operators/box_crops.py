@@ -12,9 +12,9 @@ from headrace._graph.arguments import Maybe, Option, PerSampleList, require
 from headrace._graph.contents import Content
 from headrace._graph.operator import Seeded, Setup, Step, constant_unless, operator
 from headrace._operators.axes import for_each_axis
-from headrace._operators.box_lists import ComputedOnHost, LabelledBoxes, in_axis_order
-from headrace._operators.grids import on_host
+from headrace._operators.box_lists import LabelledBoxes, in_axis_order
 from headrace._operators.layouts import expect_images
+from headrace._operators.on_host import ComputedOnHost, on_host
 from headrace._operators.windows import round_half_away
 from headrace._primitives.view import View
 from headrace.errors import ArgumentError, _warn

@@ -7,26 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from headrace import _native
-from headrace._batch import Array, Batch, Workspace
+from headrace._batch import Array, Batch
 from headrace._enums import NUMPY_TYPES, DALIDataType
-from headrace._graph.operator import Operator, Step
 from headrace._operators.axes import for_each_axis
-from headrace._operators.grids import on_host
 from headrace.errors import ArgumentError, ArgumentTypeError
-
-
-class ComputedOnHost(Operator):
-    """An operator whose results are small. On the GPU, it only moves them there."""
-
-    def needs_on_own_device(self, index: int) -> bool:
-        return False
-
-    def compute(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        raise NotImplementedError
-
-    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        results = self.compute(workspace, step, *(on_host(workspace, batch) for batch in inputs))
-        return [workspace.bring(result) for result in results]
 
 
 def expect_type(batch: Batch, name: str, dtype: DALIDataType) -> None:

@@ -12,14 +12,8 @@ from headrace._graph import rules, values
 from headrace._graph.arguments import Option, PerSample, PerSampleList, Required, require
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Setup, Step, constant_unless, operator
-from headrace._operators.box_lists import (
-    ComputedOnHost,
-    LabelledBoxes,
-    expect_boxes,
-    expect_type,
-    in_axis_order,
-)
-from headrace._operators.grids import on_host
+from headrace._operators.box_lists import LabelledBoxes, expect_boxes, expect_type, in_axis_order
+from headrace._operators.on_host import ComputedOnHost, on_host
 from headrace.errors import ArgumentError
 
 _GROWTH = {"expand": 1.0, "halfway": 0.5, "fixed": 0.0}

@@ -9,10 +9,10 @@ from headrace._graph import rules, values
 from headrace._graph.arguments import Hint, Maybe, Option, PerSample, Required
 from headrace._graph.contents import Content
 from headrace._graph.operator import Pointwise, Step, operator
-from headrace._operators.layouts import refuse_encoded
+from headrace._operators.layouts import expect_channels, refuse_encoded
 from headrace._primitives.conversion import full_scale
 from headrace._primitives.expression import Expression
-from headrace.errors import ArgumentError, ArgumentTypeError
+from headrace.errors import ArgumentTypeError
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
 # What is kept of luma, and the cosine's and the sine's shares of a turn of the hue.
@@ -30,25 +30,6 @@ _TWIST_PARTS = np.array(
 
 def _factor(doc: str, default: float = 1.0) -> PerSample:
     return PerSample(float, default, doc, per_frame=True, must_be=rules.FINITE)
-
-
-def expect_channels(images: Expression, count: int) -> None:
-    refuse_encoded(images.ndim, images.dtype)
-    if not images.ndim or (images.layout and not images.layout.endswith("C")):
-        raise ArgumentError(
-            f"The channels must be the last axis, but the input is {images.ndim}-D with the layout "
-            f"{images.layout!r}.",
-            "Change colours before transposing or normalising.",
-        )
-    if images.channels != count:
-        sample = int((images.shapes[:, -1] != count).argmax())
-        raise ArgumentError(
-            f"The operator needs {count} channels, but the sample has {images.shapes[sample, -1]}.",
-            "Decode with output_type=types.RGB."
-            if count == 3
-            else "Pass the input's own `image_type`.",
-            sample=sample,
-        )
 
 
 class _Adjustment(Pointwise):

@@ -8,7 +8,8 @@ from headrace._graph import rules, values
 from headrace._graph.arguments import Option, PerSample, PerSampleTensor, require
 from headrace._graph.operator import Operator, Pointwise, Step, operator
 from headrace._operators.axes import for_each_axis
-from headrace._operators.grids import on_host, rows_of
+from headrace._operators.matrix_arguments import flattened
+from headrace._operators.on_host import on_host
 from headrace._primitives.conversion import cast
 from headrace._primitives.expression import Expression
 from headrace.errors import ArgumentError
@@ -67,7 +68,7 @@ class CoordTransform(Operator):
         if not (given := self.given("M", "MT")):
             return identity[None].repeat(samples, axis=0)
         batch, columns = getattr(self, name := given[0]), dimension + (given[0] == "MT")
-        numbers = rows_of(name, batch)
+        numbers = flattened(name, batch)
         if numbers.shape[1] == 1:
             return np.asarray(numbers[..., None] * identity)
         has_rows = (
@@ -90,7 +91,7 @@ class CoordTransform(Operator):
         dimension = _dimension(points)
         matrices = self._matrices(len(points), dimension)
         if self.given("T"):
-            matrices[..., -1] = for_each_axis("T", rows_of("T", self.T), matrices.shape[1])
+            matrices[..., -1] = for_each_axis("T", flattened("T", self.T), matrices.shape[1])
         # Pixels are too many for the host.
         if dimension == 3 and matrices.shape[1] <= _MOST_MIXED:
             return [Expression.of(workspace, points).mix(matrices).cast(self.dtype).compute()]

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headrace import _native
 from headrace._batch import Batch, Workspace
 from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Option, require
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
+from headrace._operators.on_host import on_host
 from headrace.errors import ArgumentError
 
 
@@ -39,7 +39,7 @@ class DumpImage(Operator):
             )
         channels = batch.shapes[:, 2]
         require(np.isin(channels, (1, 3)), "channels", channels, "1 or 3")
-        images = workspace.at(_native.Memory.HOST).bring(batch)
+        images = on_host(workspace, batch)
         for i, (height, width, depth) in enumerate(batch.shapes.tolist()):
             header = f"P{5 if depth == 1 else 6}\n{width} {height}\n255\n"
             path = os.path.abspath(f"{step.slots[i]}-{self.suffix}-0.ppm")

@@ -12,16 +12,15 @@ from headrace._graph.arguments import Maybe, Option, PerSampleList, require
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, constant_unless, operator
 from headrace._operators.axes import for_each_axis
-from headrace._operators.grids import (
-    BORDERS,
-    anchors_in,
+from headrace._operators.borders import BORDERS
+from headrace._operators.layouts import (
     expect_spatial,
+    refuse_encoded,
     spatial_axes_of,
 )
-from headrace._operators.layouts import refuse_encoded
 from headrace._primitives.convolve import Reduction, convolve_separably, correlate, rank_filter
 from headrace._primitives.strided import Border
-from headrace.errors import ArgumentError, ArgumentTypeError
+from headrace.errors import ArgumentError, ArgumentTypeError, _OutOfRangeError
 
 _MOST_GAUSSIAN_WINDOW = 65_535
 _MOST_LAPLACIAN_WINDOW = 23
@@ -36,6 +35,22 @@ _GAUSSIAN_WINDOW = rules.Rule(
     lambda sizes: (sizes == 0) | rules.odd(1, _MOST_GAUSSIAN_WINDOW).holds(sizes),
 )
 _WIDTH_AND_HEIGHT = rules.of_length("one number or (width, height)", 1, 2)
+
+
+def _anchors_in(sizes: Array, anchors: Array) -> Array:
+    """-1 stands for the middle."""
+    anchors = for_each_axis("anchor", anchors, sizes.shape[1])
+    is_middle = anchors == -1
+    if (outside := ~is_middle & ((anchors < 0) | (anchors >= sizes))).any():
+        sample, axis = np.argwhere(outside)[0].tolist()
+        anchors, sizes = np.broadcast_arrays(anchors, sizes)
+        raise _OutOfRangeError(
+            f"`anchor` must be -1 or within the window, but is {anchors[sample, axis]} on axis "
+            f"{axis}, whose size is {sizes[sample, axis]}.",
+            "Correct `anchor`, or leave it out for the middle.",
+            sample=sample,
+        )
+    return np.where(is_middle, sizes // 2, anchors)
 
 
 class _Convolution(Operator):
@@ -104,7 +119,7 @@ class Filter(_Convolution):
         if self.mode == "valid":
             fits = weights.shapes <= data.shapes[:, axes.span]
             require(fits, "filter.shape", weights.shapes, "within the sample's, in 'valid' mode")
-        anchors = anchors_in(weights.shapes, self.anchor) if self.mode == "same" else None
+        anchors = _anchors_in(weights.shapes, self.anchor) if self.mode == "same" else None
         return [
             correlate(workspace, data, axes, weights, anchors, BORDERS[self.border], fills, dtype)
         ]
@@ -260,7 +275,7 @@ class _Morphology(Operator):
         given = for_each_axis("mask_size", self.mask_size, 2)
         most = (_MOST_MASK - 1) // self.iterations + 1
         require((given > 0) & (given <= most), "mask_size", given, f"from 1 to {most}")
-        anchors = anchors_in(given, self.anchor)
+        anchors = _anchors_in(given, self.anchor)
         return (given - 1)[:, ::-1] * self.iterations, anchors[:, ::-1] * self.iterations
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> list[Batch]:

@@ -10,7 +10,7 @@ from headrace._graph import values
 from headrace._graph.arguments import Option, Required, require
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Pointwise, Setup, Step, operator
-from headrace._operators.regions import expect_layout
+from headrace._operators.layouts import expect_layout, expect_uint8
 from headrace._primitives.conversion import converted
 from headrace._primitives.expression import Expression
 from headrace._primitives.histogram import LEVELS, Tiling, equalize
@@ -58,11 +58,7 @@ class LookupTable(Pointwise):
 
 
 def _expect_levels(images: Batch, *layouts: str) -> Batch:
-    if images.dtype != DALIDataType.UINT8:
-        raise ArgumentTypeError(
-            f"The input must be uint8, but is {NUMPY_TYPES[images.dtype]}.",
-            "Convert it with fn.cast, scaled to 0 to 255.",
-        )
+    expect_uint8(images)
     return expect_layout(images, *layouts)
 
 

@@ -17,7 +17,8 @@ from headrace._graph.arguments import (
 )
 from headrace._graph.operator import Operator, Step, operator
 from headrace._operators.axes import for_each_axis
-from headrace._operators.grids import homogeneous, matrices_of, on_host, rows_of
+from headrace._operators.matrix_arguments import flattened, homogeneous, matrices_of
+from headrace._operators.on_host import on_host
 from headrace.errors import ArgumentError
 
 
@@ -196,7 +197,7 @@ class Shear(_Centred):
 
     def linear(self, rank: int | None) -> Array:
         (name,) = self.given("shear", "angles")
-        factors = rows_of(name, getattr(self, name))
+        factors = flattened(name, getattr(self, name))
         if factors.shape[1] not in (2, 6):
             raise ArgumentError(
                 f"`{name}` must have 2 or 6 values, but has {factors.shape[1]}.",

@@ -12,9 +12,9 @@ from headrace._graph.arguments import Maybe, Option, PerSample, require
 from headrace._graph.contents import Content
 from headrace._graph.operator import Seeded, Step, operator
 from headrace._native import Memory
-from headrace._operators.grids import expect_spatial, on_host
 from headrace._operators.indices import require_within
-from headrace._operators.layouts import refuse_encoded
+from headrace._operators.layouts import expect_spatial, refuse_encoded
+from headrace._operators.on_host import on_host
 from headrace._primitives.canvas import Regions, paste
 from headrace._primitives.expression import Expression
 from headrace._primitives.random import Distribution, Kind

@@ -19,44 +19,20 @@ from headrace._graph.arguments import (
 )
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Pointwise, Step, constant_unless, operator
-from headrace._operators.grids import expect_spatial
 from headrace._operators.indices import require_within
-from headrace._operators.layouts import NAME_THE_AXES, refuse_encoded
+from headrace._operators.layouts import (
+    NAME_THE_AXES,
+    check_fill,
+    expect_layout,
+    expect_spatial,
+    refuse_encoded,
+    usual_layout,
+)
 from headrace._operators.on_axes import OnAxes
 from headrace._primitives.canvas import Regions, erase, paste
 from headrace._primitives.conversion import cast, converted
 from headrace._primitives.expression import Expression
 from headrace.errors import ArgumentError, ArgumentTypeError, _OutOfRangeError
-
-
-def expect_layout(batch: Batch, *layouts: str) -> Batch:
-    """Gives a batch without a layout the usual one for its rank."""
-    images, _ = expect_spatial(batch)
-    if images.layout not in layouts:
-        raise ArgumentError(
-            f"The layout must be {' or '.join(layouts)}, with F before it for clips, but the input "
-            f"is {batch.ndim}-D with the layout {batch.layout!r}.",
-            NAME_THE_AXES,
-        )
-    return images
-
-
-def _expect_fill(count: int, images: Batch) -> None:
-    if count == 1:
-        return
-    if "C" not in images.layout:
-        raise ArgumentError(
-            f"`fill_value` has {count} numbers, but the layout {images.layout!r} has no channels.",
-            "Give one number.",
-        )
-    channels = images.shapes[:, images.layout.index("C")]
-    if not count or (channels != count).any():
-        sample = int((channels != count).argmax())
-        raise ArgumentError(
-            f"`fill_value` has {count} numbers, but the sample has {channels[sample]} channels.",
-            "Give one number, or one for each channel.",
-            sample=sample,
-        )
 
 
 @operator("erase")
@@ -122,7 +98,7 @@ class Erase(OnAxes):
                 "There must be an axis to erase along.", "Name one in `axes` or `axis_names`."
             )
         self._check_boxes(len(axes))
-        _expect_fill(self.fill_value.shape[1], source)
+        check_fill(self.fill_value.shape[1], source)
         erased = erase(
             workspace,
             source,
@@ -158,12 +134,12 @@ class GridMask(Pointwise):
     def express(self, step: Step, *inputs: Expression) -> Expression:
         (images,) = inputs
         refuse_encoded(images.ndim, images.dtype)
-        layout = images.layout or {2: "HW", 3: "HWC", 4: "FHWC"}.get(images.ndim, "")
+        layout = images.layout or usual_layout(images.ndim)
         if not {"H", "W"} <= set(layout):
             raise ArgumentError(
                 f"The operator needs the axes H and W, but the input is {images.ndim}-D with the "
                 f"layout {images.layout!r}.",
-                (NAME_THE_AXES),
+                NAME_THE_AXES,
             )
         y, x = (images.coordinate(layout.index(name)) for name in "HW")
         cosine, sine, size = np.cos(self.angle), np.sin(self.angle), self.tile.astype(np.float32)
@@ -209,7 +185,7 @@ class Paste(Operator):
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         images = expect_layout(inputs[0], "HWC")
-        _expect_fill(len(self.fill_value), images)
+        check_fill(len(self.fill_value), images)
         ratio, least = self.ratio, self.min_canvas_size
         shapes, anchors = images.shapes.copy(), np.zeros_like(images.shapes)
         for axis, name in enumerate(("paste_y", "paste_x")):

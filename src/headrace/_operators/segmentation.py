@@ -18,7 +18,8 @@ from headrace._graph.arguments import (
 )
 from headrace._graph.operator import Seeded, Setup, Step, constant_unless, operator
 from headrace._operators.axes import for_each_axis
-from headrace._operators.box_lists import ComputedOnHost, expect_type, rows_of
+from headrace._operators.box_lists import expect_type, rows_of
+from headrace._operators.on_host import ComputedOnHost
 from headrace.errors import ArgumentError, ArgumentTypeError, _OutOfRangeError
 
 _CACHE_BYTES = 256 << 20

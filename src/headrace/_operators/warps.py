@@ -16,7 +16,10 @@ from headrace._graph.arguments import (
 )
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
-from headrace._operators.grids import BORDERS, expect_spatial, homogeneous, matrices_of, on_host
+from headrace._operators.borders import BORDERS
+from headrace._operators.layouts import check_fill, expect_spatial
+from headrace._operators.matrix_arguments import homogeneous, matrices_of
+from headrace._operators.on_host import on_host
 from headrace._primitives.conversion import cast
 from headrace._primitives.grid import SpatialAxes
 from headrace._primitives.strided import Border
@@ -225,20 +228,7 @@ class WarpPerspective(_MatrixWarp):
         if self.pixel_origin == "center":
             matrices = _CENTER_TO_CORNER @ matrices @ np.linalg.inv(_CENTER_TO_CORNER)
         fill = self.fill_value or [0.0]
-        if len(fill) > 1:
-            has_channels = "C" in images.layout
-            channels = (
-                images.shapes[:, images.layout.index("C")]
-                if has_channels
-                else np.ones(len(images), int)
-            )
-            require(
-                channels == len(fill),
-                "channels",
-                channels,
-                f"{len(fill)}, like `fill_value`",
-                "Give `fill_value` one number, or one for each channel.",
-            )
+        check_fill(len(fill), images)
         shapes, border = self.target_shapes(images, axes), BORDERS[self.border_mode]
         return [
             warp(
