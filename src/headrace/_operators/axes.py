@@ -1,10 +1,12 @@
-"""Axes that arguments name, by number or by letter."""
+"""Axes that arguments name, by number or by letter, and adding and removing them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from headrace._batch import Array, Batch
+from headrace._graph import values
 from headrace._graph.arguments import PerSampleList, require
 from headrace.errors import ArgumentError
 
@@ -101,3 +103,25 @@ def with_axes(layout: str, ndim: int, axes: Sequence[int], letters: str) -> str:
     for axis, letter in sorted(zip(axes, letters, strict=True)):
         layout = layout[:axis] + letter + layout[axis:]
     return layout
+
+
+def reshaped(batch: Batch, shapes: Array, layout: str) -> Batch:
+    return replace(batch, shapes=np.ascontiguousarray(shapes, np.int64)).with_layout(layout)
+
+
+def inserting_axes(batch: Batch, axes: Sequence[int], layout: str) -> Batch:
+    ndim = batch.ndim + len(axes)
+    shapes = np.ones((len(batch), ndim), np.int64)
+    shapes[:, [axis for axis in range(ndim) if axis not in axes]] = batch.shapes
+    return reshaped(batch, shapes, layout)
+
+
+def removing_axes(batch: Batch, axes: Sequence[int]) -> Batch:
+    kept = [axis for axis in range(batch.ndim) if axis not in axes]
+    return reshaped(batch, batch.shapes[:, kept], without_axes(batch.layout, axes))
+
+
+def axis_letter(value: object) -> str:
+    if len(letter := values.text(value)) != 1:
+        raise values.WrongValue("one letter")
+    return letter

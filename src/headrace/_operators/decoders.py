@@ -8,13 +8,9 @@ from headrace._graph import values
 from headrace._graph.arguments import Hint, Option
 from headrace._graph.contents import Content
 from headrace._graph.operator import Fusable, Operator, Step, operator
+from headrace._operators.borders import crop_inside
 from headrace._operators.shapes import shapes_as
-from headrace._operators.windows import (
-    FixedWindow,
-    RandomWindow,
-    SlicedWindow,
-    crop_inside,
-)
+from headrace._operators.windows import FixedWindow, RandomWindow, SlicedWindow
 from headrace._primitives.decode import EncodedImages
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import View

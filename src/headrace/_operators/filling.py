@@ -14,10 +14,14 @@ from headrace._graph import rules, values
 from headrace._graph.arguments import Maybe, Option, PerSampleList
 from headrace._graph.constants import in_shape
 from headrace._graph.operator import Operator, Pointwise, Setup, Step, operator
-from headrace._operators.axes import axis_index, with_axes
-from headrace._operators.joining import axis_letter
+from headrace._operators.axes import (
+    axis_index,
+    axis_letter,
+    inserting_axes,
+    removing_axes,
+    with_axes,
+)
 from headrace._operators.on_host import on_host
-from headrace._operators.shapes import inserting_axes, removing_axes
 from headrace._operators.slicing import as_fill
 from headrace._primitives.conversion import cast
 from headrace._primitives.expression import Expression

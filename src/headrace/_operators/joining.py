@@ -8,16 +8,9 @@ from headrace._graph import values
 from headrace._graph.arguments import Maybe, Option
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Step, operator
-from headrace._operators.axes import axis_index, named_axes, with_axes
-from headrace._operators.shapes import inserting_axes
+from headrace._operators.axes import axis_index, axis_letter, inserting_axes, named_axes, with_axes
 from headrace._primitives.strided import join
 from headrace.errors import ArgumentError, ArgumentTypeError
-
-
-def axis_letter(value: object) -> str:
-    if len(letter := values.text(value)) != 1:
-        raise values.WrongValue("one letter")
-    return letter
 
 
 def _check_alike(inputs: Sequence[Batch], free_axis: int | None = None) -> None:

@@ -19,8 +19,9 @@ from headrace._graph.arguments import (
 )
 from headrace._graph.contents import Content
 from headrace._graph.operator import Fusable, Pointwise, Step, constant_unless, operator
+from headrace._operators.borders import OutOfBounds
 from headrace._operators.layouts import check_per_channel, expect_images
-from headrace._operators.windows import FixedWindow, OutOfBounds
+from headrace._operators.windows import FixedWindow
 from headrace._primitives.expression import Expression
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import View

@@ -12,8 +12,8 @@ from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Option, PerSample, PerSampleRagged, Required
 from headrace._graph.operator import Operator, Seeded, Step, operator
+from headrace._operators.axes import removing_axes
 from headrace._operators.indices import require_within
-from headrace._operators.shapes import removing_axes
 from headrace._operators.subscript import keep_index
 from headrace._primitives.random import Distribution, Kind
 from headrace._primitives.strided import rearrange

@@ -15,9 +15,11 @@ from headrace._operators.axes import (
     axis_indices,
     common_row,
     input_rows,
+    inserting_axes,
     named_axes,
+    removing_axes,
+    reshaped,
     with_axes,
-    without_axes,
 )
 from headrace._operators.on_axes import TakesAxes
 from headrace.errors import ArgumentError
@@ -36,22 +38,6 @@ def shapes_as(shapes: Array, dtype: DALIDataType) -> Array:
             "Choose a wider `dtype`.",
         )
     return converted
-
-
-def reshaped(batch: Batch, shapes: Array, layout: str) -> Batch:
-    return replace(batch, shapes=np.ascontiguousarray(shapes, np.int64)).with_layout(layout)
-
-
-def inserting_axes(batch: Batch, axes: Sequence[int], layout: str) -> Batch:
-    ndim = batch.ndim + len(axes)
-    shapes = np.ones((len(batch), ndim), np.int64)
-    shapes[:, [axis for axis in range(ndim) if axis not in axes]] = batch.shapes
-    return reshaped(batch, shapes, layout)
-
-
-def removing_axes(batch: Batch, axes: Sequence[int]) -> Batch:
-    kept = [axis for axis in range(batch.ndim) if axis not in axes]
-    return reshaped(batch, batch.shapes[:, kept], without_axes(batch.layout, axes))
 
 
 @operator("shapes")
@@ -229,7 +215,6 @@ class Squeeze(TakesAxes):
 
     def check(self) -> None:
         super().check()
-        self.refuse_together(["axes"], ["axis_names"])
         if not self.given("axes", "axis_names"):
             raise ArgumentError(
                 "Either `axes` or `axis_names` must say which axes to remove.",

@@ -4,20 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headrace._batch import Array, Batch, Workspace
+from headrace._batch import Array, Batch
 from headrace._enums import NUMPY_TYPES, DALIDataType
 from headrace._graph import rules, values
 from headrace._graph.arguments import Maybe, Option, PerSample, PerSampleList, require
 from headrace._graph.contents import Content
 from headrace._graph.operator import Fusable, Step, operator
-from headrace._operators.axes import axis_indices, for_each_axis, input_rows
-from headrace._operators.windows import (
-    LARGEST_EXTENT,
-    ChosenAxes,
-    OutOfBounds,
-    RandomWindow,
-    SlicedWindow,
-)
+from headrace._operators.axes import axis_indices, for_each_axis
+from headrace._operators.borders import OutOfBounds
+from headrace._operators.on_axes import ChosenAxes
+from headrace._operators.windows import SlicedWindow
 from headrace._primitives.kinds import Primitive
 from headrace._primitives.view import View
 from headrace.errors import ArgumentError, _OutOfRangeError
@@ -67,36 +63,6 @@ class Slice(SlicedWindow, OutOfBounds, Fusable):
             view.rename("")
         if self.pads:
             _settle_unnamed(view)
-
-
-@operator("random_crop_generator")
-class RandomCropGenerator(RandomWindow):
-    """Draws a window as `random_resized_crop` does, in an image of the given (H, W) or (H, W, C).
-
-    The outputs are its anchor and its shape, each as int32 (H, W).
-    """
-
-    inputs = ("shape",)
-
-    def reads_on_host(self, index: int) -> bool:
-        return True
-
-    def output_count(self) -> int:
-        return 2
-
-    def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
-        shapes = input_rows("shape", int, inputs[0])
-        if shapes.shape[1] not in (2, 3):
-            raise ArgumentError(
-                f"`shape` must be (H, W) or (H, W, C), but has length {shapes.shape[1]}.",
-                "Pass images.shape(), or the output of fn.peek_image_shape.",
-            )
-        require((shapes >= 0) & (shapes <= LARGEST_EXTENT), "shape", shapes, "from 0 to 2^30")
-        windows = self.draw(step, shapes[:, 0].copy(), shapes[:, 1].copy()).astype(np.int32)
-        return [
-            workspace.bring(Batch.of_dense(rows.T, origins=inputs[0].origins))
-            for rows in (windows[:2], windows[2:])
-        ]
 
 
 @operator("pad")

@@ -14,8 +14,7 @@ from headrace._graph.arguments import Required, require
 from headrace._graph.newaxis import NewAxis
 from headrace._graph.nodes import DataNode, blaming, call
 from headrace._graph.operator import Operator, Step, operator
-from headrace._operators.axes import with_axes
-from headrace._operators.shapes import inserting_axes, removing_axes
+from headrace._operators.axes import inserting_axes, removing_axes, with_axes
 from headrace._primitives.strided import rearrange
 from headrace.errors import ArgumentError, ArgumentIndexError, ArgumentTypeError, _CallSite
 

@@ -55,7 +55,6 @@ class TensorResize(TakesAxes, RegionResampler):
         super().check()
         self.refuse_together(["sizes"], ["scales"])
         self.check_sizes("sizes", "scales")
-        self.refuse_together(["axes"], ["axis_names"])
         if not self.given("sizes", "scales"):
             raise ArgumentError("No size is given.", "Pass sizes or scales.")
 

@@ -1,6 +1,6 @@
 """The ways to choose a window, which croppers, resizers and decoders share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,11 @@ import numpy as np
 from headrace._batch import Array, Batch
 from headrace._enums import NUMPY_TYPES
 from headrace._graph import rules, values
-from headrace._graph.arguments import Argument, Option, PerSample, PerSampleList, require
+from headrace._graph.arguments import Option, PerSample, PerSampleList, require
 from headrace._graph.operator import Operator, Seeded, Step, constant_unless
-from headrace._operators.axes import input_rows, named_axes, per_sample_axes
-from headrace._operators.layouts import check_per_channel
-from headrace._operators.on_axes import TakesAxes
+from headrace._operators.axes import input_rows
+from headrace._operators.on_axes import ChosenAxes
 from headrace._primitives.random import random_crops
-from headrace._primitives.strided import Border
 from headrace._primitives.view import Bound, View
 from headrace.errors import ArgumentError
 
@@ -28,106 +26,6 @@ _POSITIONS = ("crop_pos_x", "crop_pos_y", "crop_pos_z")
 def round_half_away(numbers: Array) -> Array:
     rounded: Array = (numbers + np.copysign(0.5, numbers, dtype=np.float64)).astype(np.int64)
     return rounded
-
-
-def _axis_name(view: View, axis: str | int) -> str:
-    if isinstance(axis, str):
-        return axis
-    return view.layout[axis : axis + 1].strip("*") or f"axis {axis}"
-
-
-def crop_inside(
-    view: View, window: Window, advice: str, error: type[ArgumentError] = ArgumentError
-) -> None:
-    for axis, (start, size) in window.items():
-        if (i := view.first_outside(axis, start, size)) is not None:
-            names = {a: _axis_name(view, a) for a in window}
-            spans = ", ".join(
-                f"{names[a]} {begin[i]} to {begin[i] + n[i]}" for a, (begin, n) in window.items()
-            )
-            extents = ", ".join(f"{names[a]}={view.size(a)[i]}" for a in window)
-            raise error(
-                f"The window ({spans}) reaches outside the sample ({extents}).", advice, sample=i
-            )
-    for axis, (start, size) in window.items():
-        view.crop(axis, start, size)
-
-
-_BORDERS: Mapping[str, Border] = {
-    "pad": Border.FILL,
-    "constant": Border.FILL,
-    "edge": Border.EDGE,
-    "clamp": Border.EDGE,
-    "reflect": Border.REFLECT,
-    "reflect_1001": Border.REFLECT,
-    "reflect_101": Border.REFLECT_101,
-    "wrap": Border.WRAP,
-}
-
-
-class OutOfBounds(Operator):
-    out_of_bounds_policy = Option(
-        values.one_of("error", "trim_to_shape", *_BORDERS),
-        "error",
-        'What to do with a window that reaches outside the sample: "error", "trim_to_shape", "pad" '
-        '(or "constant"), "edge" (or "clamp"), "wrap", "reflect" (or "reflect_1001"), which '
-        'repeats the edge, or "reflect_101", which does not.',
-    )
-    fill_values = Option(
-        values.list_of(values.real),
-        [0.0],
-        "What padding is filled with, under the pad policy: one value, or one for each channel.",
-    )
-
-    @property
-    def pads(self) -> bool:
-        return _BORDERS.get(self.out_of_bounds_policy) is Border.FILL
-
-    def cut(
-        self, view: View, window: Window, remedy: str, error: type[ArgumentError] = ArgumentError
-    ) -> None:
-        policy = self.out_of_bounds_policy
-        if policy == "error":
-            advice = f'{remedy}, or pass out_of_bounds_policy="pad" or "trim_to_shape".'
-            crop_inside(view, window, advice, error)
-        elif policy == "trim_to_shape":
-            for axis, (start, size) in window.items():
-                extent = view.size(axis)
-                first, last = (np.minimum(np.maximum(x, 0), extent) for x in (start, start + size))
-                view.crop(axis, first, last - first)
-        elif self.pads:
-            fill = self.fill_values or [0.0]
-            view.pad(fill)
-            for axis, (start, size) in window.items():
-                view.crop(axis, start, size)
-            check_per_channel(view, "fill_values", len(fill))
-        else:
-            view.crop_beyond(window, _BORDERS[policy])
-
-
-class ChosenAxes(TakesAxes):
-    axis_names: Argument[Any]
-    axes = PerSampleList(int, None, "In place of `axis_names`: the axes' indices.")
-
-    def check(self) -> None:
-        super().check()
-        self.refuse_together(["axes"], ["axis_names"])
-
-    def chosen_axes(self, view: View) -> Array:
-        """A row for each sample. An empty choice means all axes."""
-        return self._axes(view.layout, view.ndim, view.samples)
-
-    @constant_unless("axes")
-    def _axes(self, layout: str, ndim: int, samples: int) -> Array:
-        axes: Sequence[int] = range(ndim)
-        if self.given("axes"):
-            if self.axes.size:
-                return per_sample_axes(self.axes, ndim)
-        elif self.axis_names and not self.given("axis_names") and not layout and ndim > 1:
-            axes = (1, 0)
-        elif self.axis_names:
-            axes = named_axes("axis_names", self.axis_names, layout)
-        return np.tile(np.array(axes, np.int64), (samples, 1))
 
 
 _NAMED_BOUNDS = ("start", "rel_start", "end", "rel_end", "shape", "rel_shape")
