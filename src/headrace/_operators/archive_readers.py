@@ -15,12 +15,13 @@ from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Required
 from headrace._graph.contents import Content
 from headrace._graph.operator import operator
-from headrace._operators.readers import Contents, Reader, spread
+from headrace._operators.readers import Contents, Reader
 from headrace._storage import access, features
 from headrace._storage.archives import ADVICE, EXTENT, Archives
 from headrace._storage.containers import Container
 from headrace._storage.features import Feature
 from headrace._storage.file_table import raise_for
+from headrace._storage.fingerprint import spread
 from headrace._storage.indexing import Archive, open_archives
 from headrace._storage.records import RecordIo, TfRecord
 from headrace.errors import ArgumentError, SampleError, _suggest, _warn

@@ -1,7 +1,6 @@
 """What all readers share."""
 
 import functools
-import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -15,11 +14,10 @@ from headrace._graph.arguments import Hint, Maybe, Option
 from headrace._graph.operator import Seeded, Setup, Step
 from headrace._operators.sample_order import SampleOrder
 from headrace._operators.takeover import Takeover, TakeoverOrder
-from headrace._storage import access
+from headrace._storage import access, fingerprint
 from headrace._storage.file_table import FileTable
 from headrace.errors import ArgumentError
 
-_PROBES = 16
 _ORDER_ARGUMENTS = (
     "num_shards",
     "shard_id",
@@ -54,11 +52,6 @@ class Contents:
         )
 
 
-def spread(size: int, most: int) -> list[int]:
-    """Some indices, from the first to the last."""
-    return sorted({i * (size - 1) // (most - 1) for i in range(most)})
-
-
 def _weights(value: Any) -> Array:
     try:
         weights = np.array(value, np.float64)
@@ -75,19 +68,6 @@ def shard_number(value: Any) -> int | str:
             raise values.WrongValue('a number or "auto"')
         return value
     return values.bounded(0)(value)
-
-
-def _digest(buffers: Iterable[Any]) -> str:
-    digest = hashlib.sha256()
-    for buffer in buffers:
-        digest.update(buffer.ravel().data if isinstance(buffer, np.ndarray) else buffer)
-    return digest.hexdigest()[:32]
-
-
-def _mostly_differ(saved: Sequence[Any], own: Sequence[Any]) -> bool:
-    """Mending a broken file or two does not make it another data set. None is unknown."""
-    known = [pair for pair in zip(saved, own, strict=False) if None not in pair]
-    return sum(a != b for a, b in known) > len(own) / 2
 
 
 class Reader(Seeded):
@@ -219,34 +199,14 @@ class Reader(Seeded):
     @functools.cached_property
     def _identity(self) -> dict[str, Any]:
         contents = self._contents
-        glimpses = access.map_concurrently(
-            contents.glimpse, spread(contents.size, _PROBES), _PROBES
-        )
-        return {
-            "samples": contents.size,
-            "listing": _digest(contents.listing()),
-            "weights": None if self.weights is None else _digest([self.weights]),
-            "file_sizes": [size for size, _ in glimpses],
-            "contents": [digest for _, digest in glimpses],
-        }
+        return fingerprint.of(contents.size, contents.listing(), contents.glimpse, self.weights)
 
     def identity(self) -> dict[str, Any]:
-        """What a checkpoint keeps of the data set. Later releases must work it out the same way."""
+        """The data set's fingerprint."""
         return self._identity
 
     def difference_from(self, saved: Mapping[str, Any]) -> str | None:
-        own = self.identity()
-        if saved["samples"] != own["samples"]:
-            return f"it had {saved['samples']:,} samples, and this one has {own['samples']:,}"
-        if saved["listing"] != own["listing"]:
-            return "it had other samples, other labels or another order"
-        if saved["weights"] != own["weights"]:
-            return "it had other `weights`"
-        if _mostly_differ(saved["file_sizes"], own["file_sizes"]):
-            return "its files had the same names, but other sizes"
-        if _mostly_differ(saved.get("contents", ()), own["contents"]):
-            return "its samples had the same sizes, but other bytes"
-        return None
+        return fingerprint.difference(saved, self.identity())
 
     def meta(self) -> dict[str, int]:
         order = self._usual_order

@@ -17,9 +17,10 @@ from headrace._graph.arguments import Maybe, Option, Required
 from headrace._graph.contents import Content
 from headrace._graph.operator import operator
 from headrace._operators.archive_readers import PATTERNS, ArchiveReader, some_paths
-from headrace._operators.readers import Contents, spread
+from headrace._operators.readers import Contents
 from headrace._storage import tar
 from headrace._storage.archives import EXTENT, Archives
+from headrace._storage.fingerprint import spread
 from headrace._storage.indexing import Archive
 from headrace.errors import ArgumentError, SampleError, _warn
 

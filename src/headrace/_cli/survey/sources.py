@@ -16,11 +16,11 @@ from headrace._cli.survey.findings import Findings
 from headrace._cli.survey.kinds import MEDIA, Kind, kind_by_name, usual_kind
 from headrace._enums import DALIDataType
 from headrace._operators.archive_readers import _RecordOrigins
-from headrace._operators.readers import spread
 from headrace._operators.webdataset import _UNREADABLE, _key_of
 from headrace._storage import access, features, tar
 from headrace._storage.archives import EXTENT, Archives
 from headrace._storage.file_table import FileTable
+from headrace._storage.fingerprint import spread
 from headrace._storage.indexing import Archive
 from headrace._storage.records import RecordIo, TfRecord
 from headrace.errors import ArgumentError, SampleError, _suggest

@@ -18,7 +18,7 @@ from headrace._graph.nodes import Node, blaming
 from headrace._graph.operator import Operator, Setup, Step
 from headrace._operators.coco import Coco
 from headrace._operators.external_source import ExternalSource
-from headrace._operators.readers import _PROBES, Reader, spread
+from headrace._operators.readers import Reader
 from headrace._plan.planner import make_plan
 from headrace._primitives.kinds import Primitive
 from headrace._runtime.bad_samples import refill
@@ -29,6 +29,7 @@ from headrace._runtime.evaluate import NATIVE_FAILURES, evaluate, translate
 from headrace._runtime.feeds import PullFeed
 from headrace._runtime.timing import BETWEEN_STAGES, BatchTiming
 from headrace._runtime.turns import Turns
+from headrace._storage import fingerprint
 from headrace._storage.remote import CONNECTIONS
 from headrace._threads import Threads
 from headrace.errors import ArgumentError, Error, HeadraceWarning, SampleError
@@ -135,7 +136,7 @@ class Host:
         if difference := reader.difference_from(trainers):
             raise ArgumentError(f"on the trainer {difference}.")
         # A list of names is the same even where none of the files is.
-        probes = spread(trainers["samples"], _PROBES)
+        probes = fingerprint.probed(trainers["samples"])
         digests = zip(probes, trainers["contents"], reader.identity()["contents"], strict=True)
         if unseen := [index for index, theirs, own in digests if theirs and not own]:
             try:

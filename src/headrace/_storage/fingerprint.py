@@ -1,0 +1,65 @@
+"""What a checkpoint keeps of a data set. Later releases must work it out the same way."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace._batch import Array
+from headrace._storage import access
+
+_PROBES = 16
+
+
+def spread(size: int, most: int) -> list[int]:
+    """Some indices, from the first to the last."""
+    return sorted({i * (size - 1) // (most - 1) for i in range(most)})
+
+
+def probed(size: int) -> list[int]:
+    """The samples whose bytes are looked at."""
+    return spread(size, _PROBES)
+
+
+def _digest(buffers: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for buffer in buffers:
+        digest.update(buffer.ravel().data if isinstance(buffer, np.ndarray) else buffer)
+    return digest.hexdigest()[:32]
+
+
+def _mostly_differ(saved: Sequence[Any], own: Sequence[Any]) -> bool:
+    """Mending a broken file or two does not make it another data set. None is unknown."""
+    known = [pair for pair in zip(saved, own, strict=False) if None not in pair]
+    return sum(a != b for a, b in known) > len(own) / 2
+
+
+def of(
+    size: int,
+    listing: Iterable[Any],
+    glimpse: Callable[[int], tuple[int | None, str | None]],
+    weights: Array | None,
+) -> dict[str, Any]:
+    glimpses = access.map_concurrently(glimpse, probed(size), _PROBES)
+    return {
+        "samples": size,
+        "listing": _digest(listing),
+        "weights": None if weights is None else _digest([weights]),
+        "file_sizes": [length for length, _ in glimpses],
+        "contents": [digest for _, digest in glimpses],
+    }
+
+
+def difference(saved: Mapping[str, Any], own: Mapping[str, Any]) -> str | None:
+    if saved["samples"] != own["samples"]:
+        return f"it had {saved['samples']:,} samples, and this one has {own['samples']:,}"
+    if saved["listing"] != own["listing"]:
+        return "it had other samples, other labels or another order"
+    if saved["weights"] != own["weights"]:
+        return "it had other `weights`"
+    if _mostly_differ(saved["file_sizes"], own["file_sizes"]):
+        return "its files had the same names, but other sizes"
+    if _mostly_differ(saved.get("contents", ()), own["contents"]):
+        return "its samples had the same sizes, but other bytes"
+    return None
