@@ -19,14 +19,8 @@ from headrace._graph.arguments import Maybe, Option, Required
 from headrace._graph.contents import Content
 from headrace._operators.readers import Contents, Reader
 from headrace._operators.video import VideoDecoding
-from headrace._primitives.decode_video import (
-    ADVICE,
-    FILLED,
-    Clip,
-    all_good,
-    attempt_each,
-    reason_for,
-)
+from headrace._primitives.decode_video import FILLED, Clip, all_good, attempt_each, reason_for
+from headrace._primitives.encoded import ADVICE
 from headrace._primitives.video_files import VideoFiles
 from headrace._storage import access
 from headrace._storage.file_table import FileOrigins

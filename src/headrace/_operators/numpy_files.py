@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace._batch import Array, Batch, Workspace
-from headrace._enums import DALIDataType
 from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Option, PerSampleList, require
 from headrace._graph.contents import Content
@@ -14,12 +13,13 @@ from headrace._operators.file_readers import FileChoice
 from headrace._operators.readers import Contents
 from headrace._operators.unread_arrays import UnreadArrays
 from headrace._operators.windows import round_half_away
+from headrace._primitives.encoded import expect_files
 from headrace._storage.file_list import read_name_list
 from headrace._storage.file_table import FileOrigins, FileTable
 from headrace._storage.folders import list_classes
 from headrace._storage.names import Names
 from headrace._storage.npy import Arrays
-from headrace.errors import ArgumentError, ArgumentTypeError, Error
+from headrace.errors import ArgumentError, Error
 
 _STARTS = ("roi_start", "rel_roi_start")
 _ENDS = ("roi_end", "rel_roi_end", "roi_shape", "rel_roi_shape")
@@ -188,12 +188,7 @@ class NumpyDecoder(Operator):
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         (files,) = inputs
-        if files.dtype is not DALIDataType.UINT8 or files.ndim != 1:
-            raise ArgumentTypeError(
-                f"Each input must be a file's bytes, as a 1-D uint8 tensor, but is {files.ndim}-D "
-                f"{files.dtype.name.lower()}.",
-                "The output of fn.readers.numpy needs no decoding.",
-            )
+        expect_files(files, "The output of fn.readers.numpy needs no decoding.")
         arrays = Arrays.in_memory(workspace, files, files.origins)
         shapes = arrays.shapes()
         dtype = arrays.dtype() if self.dtype is None else self.dtype

@@ -10,12 +10,12 @@ from headrace._codecs.video.colors import Look
 from headrace._codecs.video.containers import Source, pyav
 from headrace._codecs.video.packets import Video
 from headrace._codecs.video.scan import scan
-from headrace._enums import DALIDataType
 from headrace._graph import rules, values
 from headrace._graph.arguments import Hint, Option, PerSample, PerSampleRagged, require
 from headrace._graph.contents import Content
 from headrace._graph.operator import Operator, Setup, Step, operator
 from headrace._primitives.decode_video import FILLED, Clip, ClipDecoder, all_good, attempt_each
+from headrace._primitives.encoded import expect_files
 from headrace.errors import ArgumentTypeError, _FrameOutOfRangeError
 
 _FRAME, _COUNT = rules.for_index(rules.between(0, 2**31 - 1)), rules.between(1, 2**31 - 1)
@@ -61,15 +61,6 @@ def _fill_value(value: Any) -> list[int]:
 def open_in_memory(files: Batch, sample: int, max_pixels: int) -> Video:
     source = Source.in_memory(files.sample(sample).data)
     return Video(source, scan(source, max_pixels), max_pixels)
-
-
-def expect_files(files: Batch) -> None:
-    if files.dtype != DALIDataType.UINT8 or files.ndim != 1:
-        raise ArgumentTypeError(
-            "The input must be encoded files, one 1-D uint8 tensor each, "
-            f"but it is {files.ndim}-D {files.dtype.name.lower()}.",
-            "Pass a file's bytes, as from fn.readers.file or np.fromfile(path, np.uint8).",
-        )
 
 
 class VideoDecoding(Operator):

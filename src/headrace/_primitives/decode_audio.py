@@ -11,22 +11,18 @@ from headrace._codecs import audio
 from headrace._codecs.audio_containers import BadAudio
 from headrace._enums import DALIDataType
 from headrace._primitives import signals
+from headrace._primitives.encoded import ADVICE, expect_files
 from headrace._primitives.expression import Expression
-from headrace.errors import ArgumentTypeError, SampleError
-
-_ADVICE = "Replace the file, or take it out of the data set."
+from headrace.errors import SampleError
 
 
 class EncodedAudio:
     """The extension decodes the usual FLAC files, and libsndfile all others."""
 
     def __init__(self, workspace: Workspace, files: Batch, most_values: int) -> None:
-        if files.dtype != DALIDataType.UINT8 or files.ndim != 1:
-            raise ArgumentTypeError(
-                "The input must be encoded files, one 1-D uint8 tensor each, "
-                f"but it is {files.ndim}-D {files.dtype.name.lower()}.",
-                "Pass a reader's first output. Clips that are decoded already need no decoder.",
-            )
+        expect_files(
+            files, "Pass a reader's first output. Clips that are decoded already need no decoder."
+        )
         self._workspace, self._files, self._most_values = workspace, files, most_values
         self._others: dict[int, audio.AudioHeader] = {}
         self._headers = np.empty((len(files), 3), np.int64)
@@ -56,7 +52,7 @@ class EncodedAudio:
 
         threads = self._workspace.python_threads
         if failures := list(filter(None, (threads.map if threads else map)(attempt, samples))):
-            raise SampleError._of(failures, _ADVICE)
+            raise SampleError._of(failures, ADVICE)
 
     def select(self, offsets: Array, durations: Array) -> None:
         """Keeps a part of each clip, in seconds. A part may reach past the clip's end."""
@@ -124,7 +120,7 @@ class EncodedAudio:
             jobs[:, 2], jobs[:, 3] = self._lengths[flac], target.dtype
             jobs[:, 4] = target.addresses[list(map(places.__getitem__, flac))]
             if failures := _native.decode_flac(self._workspace.lane, jobs):
-                raise SampleError._of([(flac[job], reason) for job, reason in failures], _ADVICE)
+                raise SampleError._of([(flac[job], reason) for job, reason in failures], ADVICE)
 
         def decode(i: int) -> None:
             clip = target.sample(places[i]).reshape(-1, self._channels[i])

@@ -13,10 +13,9 @@ from headrace._codecs.video.colors import Converter, Look
 from headrace._codecs.video.containers import BadVideo
 from headrace._codecs.video.packets import Video
 from headrace._enums import DALIDataType
-from headrace._storage.file_table import raise_for
-from headrace.errors import SampleError
+from headrace._primitives.encoded import ADVICE
+from headrace._storage.file_table import raise_for, why_unreadable
 
-ADVICE = "Replace the file, or take it out of the data set."
 # Stands for a frame that is filled with a constant.
 FILLED = -1
 
@@ -34,11 +33,7 @@ class Clip(NamedTuple):
 
 
 def reason_for(error: BadVideo | OSError) -> str:
-    if isinstance(error, FileNotFoundError):
-        return "the file does not exist"
-    return (
-        f"the file cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error)
-    )
+    return why_unreadable(error) if isinstance(error, OSError) else str(error)
 
 
 def attempt_each(
@@ -62,15 +57,8 @@ def attempt_each(
 
 def all_good(results: Sequence[_R | BadVideo], origins: Origins | None) -> list[_R]:
     failures = [(i, str(each)) for i, each in enumerate(results) if isinstance(each, BadVideo)]
-    _refuse(failures, origins, ADVICE)
+    raise_for(failures, origins, ADVICE)
     return [each for each in results if not isinstance(each, BadVideo)]
-
-
-def _refuse(failures: list[tuple[int, str]], origins: Origins | None, advice: str) -> None:
-    if origins:
-        raise_for(failures, origins, advice)
-    elif failures:
-        raise SampleError._of(failures, advice)
 
 
 class ClipDecoder:
@@ -93,7 +81,7 @@ class ClipDecoder:
             for i, (f, h, w, c) in enumerate(shapes)
             if f * h * w * c > self._max_values
         ]
-        _refuse(failures, origins, "Take fewer frames, or raise the operator's max_values.")
+        raise_for(failures, origins, "Take fewer frames, or raise the operator's max_values.")
         return np.array(shapes, np.int64)
 
     def decode(self, workspace: Workspace, clips: Sequence[Clip], origins: Origins | None) -> Batch:

@@ -8,9 +8,9 @@ from headrace._batch import Batch, Workspace
 from headrace._codecs.video.containers import BadVideo
 from headrace._graph.nodes import Node
 from headrace._native import Memory
-from headrace._operators.video import expect_files, open_in_memory
+from headrace._operators.video import open_in_memory
 from headrace._operators.video_input import FedClips, VideoInput
-from headrace._primitives.decode_video import ADVICE
+from headrace._primitives.encoded import ADVICE, expect_files
 from headrace._runtime.feeds import PushFeed
 from headrace.errors import ArgumentError, SampleError
 

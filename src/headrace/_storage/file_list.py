@@ -1,12 +1,9 @@
 """Reads a text file with a file name and its labels on each line, as people save them."""
 
-import codecs
 import csv
-import io
 import itertools
 import os
 import re
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,6 +11,7 @@ from headrace import _native
 from headrace._storage import access, paths
 from headrace._storage.file_table import FileTable, Ragged
 from headrace._storage.names import Names
+from headrace._storage.text import text_chunks
 from headrace.errors import ArgumentError
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -22,7 +20,6 @@ _EXTENSION = re.compile(r"\.[0-9]*[^\W\d]\w*")
 _HOLDS_A_LABEL = re.compile(rf"{_EXTENSION.pattern}(?:\s+{_NUMBER.pattern})+$")
 _CONTENT = re.compile(r"[^\s,;]")
 _SPACES = " "
-_CHUNK = 1 << 20
 
 
 class _BadLine(Exception):
@@ -79,22 +76,6 @@ def _label(text: str, separator: str) -> float:
     return number
 
 
-def text_chunks(path: str, what: str) -> Iterator[tuple[int, str]]:
-    """Some whole lines at a time, with the number of the first. They end in plain newlines."""
-    try:
-        with access.reporting(what, path), access.open_binary(path) as raw:
-            wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            # Escapes keep the bytes of names that are not UTF-8, as the file system does.
-            text = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", "surrogateescape")
-            number = 1
-            while chunk := text.read(_CHUNK) + text.readline():
-                # Lists that were joined with `cat` have a byte order mark at the start of each.
-                yield number, chunk.removeprefix("\ufeff").replace("\n\ufeff", "\n")
-                number += chunk.count("\n")
-    except UnicodeError as error:
-        raise ArgumentError(f"The {what} {path} is not valid text: {error}.") from None
-
-
 def _is_blank(line: str) -> bool:
     return not _CONTENT.search(line)
 
@@ -105,7 +86,7 @@ def _on_this_system(name: str, root: str) -> str:
     return name
 
 
-class _LineParser:
+class LineParser:
     """Knows every form of line. The extension takes the plain ones, once the separator is known."""
 
     def __init__(self, path: str, root: str) -> None:
@@ -152,13 +133,13 @@ class _LineParser:
         )
 
 
-def _root_of(path: str, root: str | None) -> str:
+def root_of(path: str, root: str | None) -> str:
     return paths.folder_of(paths.absolute(path)) if root is None else paths.absolute(root)
 
 
 def read_file_list(path: str, root: str | None) -> tuple[FileTable, Ragged]:
-    root = _root_of(path, root)
-    parser = _LineParser(path, root)
+    root = root_of(path, root)
+    parser = LineParser(path, root)
     # These grow in place, so a long list is never held twice.
     text, lengths, labels, counts = columns = [bytearray() for _ in range(4)]
     are_whole = True
@@ -179,7 +160,7 @@ def read_file_list(path: str, root: str | None) -> tuple[FileTable, Ragged]:
 
 def read_name_list(path: str, root: str | None) -> FileTable:
     """For a list that has no labels."""
-    root = _root_of(path, root)
+    root = root_of(path, root)
     lines = (line for _, chunk in text_chunks(path, "file list") for line in chunk.split("\n"))
     cells = (line.strip().rstrip(" \t,;") for line in lines if not _is_blank(line))
     names = (

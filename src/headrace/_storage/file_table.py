@@ -49,11 +49,20 @@ def opening_files() -> Iterator[None]:
         ) from None
 
 
-def raise_for(failures: Sequence[tuple[int, str]], origins: Origins, advice: str = ADVICE) -> None:
+def raise_for(
+    failures: Sequence[tuple[int, str]], origins: Origins | None, advice: str = ADVICE
+) -> None:
     if failures:
         error = SampleError._of(failures, advice)
-        error._name_sources(origins.describe)
+        if origins:
+            error._name_sources(origins.describe)
         raise error
+
+
+def why_unreadable(error: OSError) -> str:
+    if isinstance(error, FileNotFoundError):
+        return "the file does not exist"
+    return f"the file cannot be read: {error.strerror}"
 
 
 def download(
@@ -66,10 +75,8 @@ def download(
     def attempt(request: _T) -> Array | str:
         try:
             return np.frombuffer(fetch(client, request), np.uint8)
-        except FileNotFoundError:
-            return "the file does not exist"
         except OSError as error:
-            return f"the file cannot be read: {error.strerror}"
+            return why_unreadable(error)
 
     return list((threads.map if threads else map)(attempt, requests))
 

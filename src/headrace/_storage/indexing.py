@@ -10,10 +10,10 @@ import numpy as np
 
 from headrace._storage import access, index_cache, paths
 from headrace._storage.containers import BadIndexLine, Container, Listing
-from headrace._storage.file_list import text_chunks
 from headrace._storage.records import RecordIo, TfRecord
 from headrace._storage.remote import Stamp
 from headrace._storage.tar import Tar
+from headrace._storage.text import text_chunks
 from headrace.errors import ArgumentError, _warn
 
 # A file's times move in ticks, so a change just after we looked might not show in its stamp.

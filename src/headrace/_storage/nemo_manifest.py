@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 
 from headrace._storage import paths
-from headrace._storage.file_list import text_chunks
+from headrace._storage.text import text_chunks
 from headrace.errors import ArgumentError
 
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]

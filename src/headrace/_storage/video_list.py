@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace._batch import Array
-from headrace._storage.file_list import _LineParser, _root_of, text_chunks
+from headrace._storage.file_list import LineParser, root_of
 from headrace._storage.file_table import FileTable
 from headrace._storage.folders import list_classes
 from headrace._storage.names import Names
+from headrace._storage.text import text_chunks
 from headrace.errors import ArgumentError
 
 _EXTENSIONS = """
@@ -26,7 +27,7 @@ class VideoList(NamedTuple):
 
 def _read_list(path: str) -> VideoList:
     """`read_file_list` would keep the times in single precision."""
-    parser = _LineParser(path, root := _root_of(path, None))
+    parser = LineParser(path, root := root_of(path, None))
     names, rows = [], []
     for first, chunk in text_chunks(path, "file list"):
         for number, line in enumerate(chunk.split("\n"), first):

@@ -1,0 +1,17 @@
+"""What all decoders share."""
+
+from headrace._batch import Batch
+from headrace._enums import DALIDataType
+from headrace.errors import ArgumentTypeError
+
+ADVICE = "Replace the file, or take it out of the data set."
+_FOR_BYTES = "Pass a file's bytes, as from fn.readers.file or np.fromfile(path, np.uint8)."
+
+
+def expect_files(files: Batch, advice: str = _FOR_BYTES) -> None:
+    if files.dtype != DALIDataType.UINT8 or files.ndim != 1:
+        raise ArgumentTypeError(
+            "The input must be encoded files, one 1-D uint8 tensor each, "
+            f"but it is {files.ndim}-D {files.dtype.name.lower()}.",
+            advice,
+        )
