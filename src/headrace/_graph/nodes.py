@@ -211,10 +211,10 @@ def call(
         branch = None if definition.is_source else current_branch.get()
         call_advice.refuse_named_inputs(definition, given)
         sources = [source._within(branch) for source in _parse_inputs(definition, inputs)]
-        device = _choose_device(definition, given.pop("device", None), sources)
+        device = choose_device(definition, given.pop("device", None), sources)
         name = parse_value("name", values.text, given.pop("name", "")) or None
         preserve = parse_value("preserve", values.boolean, given.pop("preserve", False))
-        constants, variables = _parse_arguments(definition, given)
+        constants, variables = parse_arguments(definition, given)
         variables = {name: data._within(branch) for name, data in variables.items()}
         operator = definition(constants, list(variables), len(sources))
         operator.check()
@@ -269,7 +269,7 @@ def _parse_inputs(definition: type[Operator], inputs: Sequence[Any]) -> list[Dat
     return [as_data_node(value, f"`{definition.input_name(i)}`") for i, value in enumerate(inputs)]
 
 
-def _choose_device(definition: type[Operator], device: Any, inputs: Sequence[DataNode]) -> str:
+def choose_device(definition: type[Operator], device: Any, inputs: Sequence[DataNode]) -> str:
     if device is None:
         follows_input = "gpu" in definition.devices and any(i.device == "gpu" for i in inputs)
         return "gpu" if follows_input else "cpu"
@@ -304,22 +304,17 @@ def _advice(argument: Argument[Any], value: Any) -> str:
     return f"Change `{argument.name}`. {argument.doc}"
 
 
-def _parse_arguments(
+def parse_arguments(
     definition: type[Operator], given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, DataNode]]:
     declared = definition.arguments()
     constants: dict[str, Any] = {}
     variables: dict[str, DataNode] = {}
-    for written, value in given.items():
-        name = definition.renamed_arguments.get(written, written)
+    for name, value in given.items():
         if name not in declared:
             raise ArgumentTypeError(
                 f"The operator has no argument `{name}`.",
                 call_advice.for_unknown_argument(definition, name),
-            )
-        if name != written and name in given:
-            raise ArgumentError(
-                f"`{written}` is an old name for `{name}`.", "Give only one of them."
             )
         argument = declared[name]
         if value is DALIDataType.NO_TYPE:

@@ -75,7 +75,6 @@ class Operator:
     optional_inputs: ClassVar[tuple[str, ...]] = ()
     # The name of any number of further inputs.
     variadic_inputs: ClassVar[str | None] = None
-    renamed_arguments: ClassVar[Mapping[str, str]] = {}
     # The argument that holds the user's code.
     callback_argument: ClassVar[str | None] = None
     # If so, it is never pruned, and batches pass through it one at a time and in order.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import ClassVar
 
 import numpy as np
 
@@ -32,13 +31,6 @@ class Coco(Reader):
     """
 
     output_contents = Content.FILES, Content.BOXES, Content.LABELS
-
-    renamed_arguments: ClassVar = {
-        "dump_meta_files": "save_preprocessed_annotations",
-        "dump_meta_files_path": "save_preprocessed_annotations_dir",
-        "meta_files_path": "preprocessed_annotations",
-        "save_img_ids": "image_ids",
-    }
 
     file_root = Maybe(values.path, "The folder that the images' names start from.")
     annotations_file = Option(values.path, "", "The JSON file.")

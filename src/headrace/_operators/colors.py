@@ -16,7 +16,7 @@ from headrace.errors import ArgumentTypeError
 
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
 # What is kept of luma, and the cosine's and the sine's shares of a turn of the hue.
-_TWIST_PARTS = np.array(
+TWIST_PARTS = np.array(
     [
         np.linalg.solve(_TO_YIQ, part @ _TO_YIQ).ravel()
         for part in (
@@ -102,7 +102,7 @@ class _Twist(_Adjustment):
         settings[:, 1] = brightness * (center - contrast * center)
         settings[:, 2], settings[:, 3] = self.setting("saturation", 1), self.setting("hue", 0)
         matrices = np.empty((step.size, 3, 4), np.float32)
-        _native.twist_matrices(settings, _TWIST_PARTS, matrices)
+        _native.twist_matrices(settings, TWIST_PARTS, matrices)
         return images.mix(matrices).cast(self.output_type(images))
 
 

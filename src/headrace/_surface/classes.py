@@ -64,8 +64,8 @@ class OperatorClass:
             written = _merge(positional, arguments, "both by position and by name")
             self._arguments = present_arguments(definition, written)
             own = {n: v for n, v in self._arguments.items() if n not in ("name", "preserve")}
-            nodes._choose_device(definition, own.pop("device", None), ())
-            nodes._parse_arguments(self._relaxed, own)
+            nodes.choose_device(definition, own.pop("device", None), ())
+            nodes.parse_arguments(self._relaxed, own)
 
     @property
     def device(self) -> str:

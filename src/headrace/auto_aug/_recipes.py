@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace._batch import Array
 from headrace._operators.augment import FILTERS, RECIPE_LENGTH, Change
-from headrace._operators.colors import _TWIST_PARTS
+from headrace._operators.colors import TWIST_PARTS
 from headrace.auto_aug import augmentations as a
 from headrace.auto_aug.core import Augmentation
 
@@ -71,7 +71,7 @@ def recipes_of(augmentation: Augmentation, bins: int, kwargs: Mapping[str, Any])
     if change == Change.SHEAR and numbers.all(axis=2).any():
         return None
     if change == Change.MIX_COLORS:
-        numbers = _TWIST_PARTS[0] + numbers * _TWIST_PARTS[1]
+        numbers = TWIST_PARTS[0] + numbers * TWIST_PARTS[1]
     recipes[..., 1 : 1 + numbers.shape[2]] = numbers
     return recipes
 
