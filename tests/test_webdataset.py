@@ -365,3 +365,21 @@ pipe.close()
 print(len(os.listdir("/proc/self/fd")) - len(before))
 """
     assert python(code).split() == ["1500", "0"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("{a,b{1..3},c}", "a b1 b2 b3 c"),
+        ("{{08..10},{x,y}{,z}}.tar", "08.tar 09.tar 10.tar x.tar xz.tar y.tar yz.tar"),
+        ("{a,{b}}{2..1}", "a2 a1 {b}2 {b}1"),
+        ("{{1,2}}", "{1} {2}"),
+        ("{a,{b,c}", "{a,b {a,c"),
+        ("{a..c}{}", "{a..c}{}"),
+    ],
+)
+def test_braces_nest_as_in_the_shell(pattern, names, tmp_path):
+    names = names.split()
+    for number, name in enumerate(names):
+        write_tar(tmp_path / name, pairs([number]))
+    assert take(wds(f"{tmp_path}/{pattern}")) == expected(range(len(names)))

@@ -1,8 +1,8 @@
 """Paths and URLs, as text."""
 
+import itertools
 import os
 import re
-from collections.abc import Iterator
 from urllib.parse import quote
 
 from headrace.errors import ArgumentError
@@ -10,7 +10,6 @@ from headrace.errors import ArgumentError
 _SCHEMES = ("s3", "s3a", "gs", "az", "http", "https")
 _URL = re.compile(f"(?:{'|'.join(_SCHEMES)})://")
 _ANY_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:(?=//)")
-_BRACES = re.compile(r"\{([^{}]*(?:,|\.\.)[^{}]*)\}")
 _RANGE = re.compile(r"([0-9]+)\.\.([0-9]+)")
 _MANGLED_URL = re.compile(f"^({'|'.join(_SCHEMES)}):/(?!/)")
 
@@ -60,20 +59,33 @@ def folder_of(path: str) -> str:
     return os.path.dirname(path) + mark + query
 
 
-def expand_braces(pattern: str) -> Iterator[str]:
-    """As the shell does with `{a,b}` and `{000..127}`."""
-    if not (braces := _BRACES.search(pattern)):
-        yield pattern
-        return
-    choices = braces[1].split(",")
-    if ends := _RANGE.fullmatch(braces[1]):
-        first, last = int(ends[1]), int(ends[2])
-        is_padded = any(len(end) > 1 and end.startswith("0") for end in ends.groups())
-        width = max(map(len, ends.groups())) * is_padded
-        step = 1 if first <= last else -1
-        choices = [str(number).zfill(width) for number in range(first, last + step, step)]
-    elif len(choices) == 1:
-        choices = [braces[0]]
-    for choice in choices:
-        for rest in expand_braces(pattern[braces.end() :]):
-            yield pattern[: braces.start()] + choice + rest
+def _numbers(first: str, last: str) -> list[str]:
+    is_padded = any(len(end) > 1 and end.startswith("0") for end in (first, last))
+    width, step = max(len(first), len(last)) * is_padded, 1 if int(first) <= int(last) else -1
+    return [str(number).zfill(width) for number in range(int(first), int(last) + step, step)]
+
+
+def _choices_at(pattern: str, start: int) -> tuple[list[str], int] | None:
+    """What the braces that open there stand for, and their end. None if they are plain text."""
+    depth, cuts = 0, [start]
+    for place, mark in enumerate(pattern[start:], start):
+        depth += (mark == "{") - (mark == "}")
+        if not depth or (depth, mark) == (1, ","):
+            cuts.append(place)
+        if not depth:
+            choices = [pattern[begin + 1 : end] for begin, end in itertools.pairwise(cuts)]
+            if len(choices) > 1:
+                return [each for choice in choices for each in expand_braces(choice)], place + 1
+            ends = _RANGE.fullmatch(choices[0])
+            return (_numbers(*ends.groups()), place + 1) if ends else None
+    return None
+
+
+def expand_braces(pattern: str) -> list[str]:
+    """As the shell does with `{a,b}`, `{000..127}` and `{a,b{1..3}}`."""
+    for start, mark in enumerate(pattern):
+        if mark == "{" and (found := _choices_at(pattern, start)):
+            choices, end = found
+            rests = expand_braces(pattern[end:])
+            return [pattern[:start] + choice + rest for choice in choices for rest in rests]
+    return [pattern]
