@@ -152,3 +152,13 @@ def test_mixup_draws_its_shares_from_beta():
 def test_errors(graph, message):
     with pytest.raises(ArgumentError, match=message):
         run(graph, IMAGES, np.int32([1, 0, 2, 7]), layout="HWC")
+
+
+@pytest.mark.parametrize("number", [np.nan, 0.4, -0.5, np.inf])
+def test_a_fill_value_becomes_a_bool_as_in_cast(number):
+    def graph(x):
+        erased = fn.erase(x, anchor=[0, 0], shape=[1, 1], fill_value=number)
+        warped = fn.warp_affine(x, matrix=[1, 0, 9, 0, 1, 9], fill_value=number)
+        return fn.stack(erased, warped)[:, 0, 0] == fn.cast(np.float32(number), dtype=types.BOOL)
+
+    assert run(graph, [np.zeros((1, 1), bool)], layout="HW")[0].all()
