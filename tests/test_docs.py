@@ -10,6 +10,7 @@ import signal
 import sys
 import tomllib
 import warnings
+from operator import attrgetter
 
 import pytest
 from clusters import InProcess, isolated_ray
@@ -21,9 +22,10 @@ from manual_runner import Runner
 from servers import RCLONE, Rclone, client_environment
 from stuck import pipeline, silent_server, stuck_at
 
-from headrace import fn
+from headrace import Pipeline, fn, ops, types
 from headrace._graph.operator import OPERATORS
 from headrace.errors import DeviceError, HeadraceWarning
+from headrace.experimental import dynamic
 
 SHELLS = ("sh", "bash", "console")
 # What no sample can cause. Each has a test of its own below, which finds its block by this flag.
@@ -172,6 +174,14 @@ def test_the_scripts_options_targets_and_extras_of_commands_exist(page):
                 assert set(match[1].split(",")) <= extras.keys(), words
         if words[0] == "make" and words[1:]:
             assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text(), words
+
+
+@each([page for page in PAGES if page.stem != "coverage"])  # which names what is missing
+def test_the_names_in_the_prose_exist(page):
+    roots = {"fn": fn, "ops": ops, "types": types, "ndd": dynamic, "pipe": Pipeline(batch_size=1)}
+    for root, path in re.findall(rf"`({'|'.join(roots)})\.([\w.]*\w)", prose(page)):
+        if not path.startswith("custom."):  # the reader's own
+            attrgetter(path)(roots[root])  # raises if it does not
 
 
 def test_the_environment_variables_exist():
