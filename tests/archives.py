@@ -7,7 +7,7 @@ import tarfile
 import numpy as np
 from helpers import samples
 
-from headrace import Pipeline
+import headrace
 
 RECORDIO_MAGIC = struct.pack("<I", 0xCED7230A)
 
@@ -67,12 +67,12 @@ def write_recordio(path, records):
     return path
 
 
-def reading(reader, batch_size=1, options=None, pipeline=Pipeline, **arguments):
+def reading(reader, batch_size=1, options=None, library=headrace, **arguments):
     options = {"num_threads": 2, "seed": 1, "device_id": None, **(options or {})}
-    with pipeline(batch_size, **options) as pipe:
+    with library.Pipeline(batch_size, **options) as pipe:
         outputs = reader(name="Reader", **arguments)
         outputs = list(outputs.values()) if isinstance(outputs, dict) else outputs
-        pipe.set_outputs(*(outputs if isinstance(outputs, list) else [outputs]))
+        pipe.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
     return pipe
 
 

@@ -1,7 +1,6 @@
 """Boxes and label maps that the tests make."""
 
 import numpy as np
-from helpers import build, samples
 
 COUNTS = (3, 0, 1, 12)
 
@@ -15,11 +14,6 @@ def random_boxes(counts=COUNTS, axes=2, seed=0):
 
 def labels_for(boxes):
     return [np.arange(1, len(sample) + 1, dtype=np.int32) for sample in boxes]
-
-
-def outputs(graph, *batches, **options):
-    """The samples of each output."""
-    return [samples(output) for output in build(graph, *batches, **options).run()]
 
 
 def blobs():

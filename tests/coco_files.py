@@ -3,7 +3,7 @@
 import json
 
 import numpy as np
-from helpers import build, samples
+from helpers import outputs
 
 import headrace
 
@@ -34,5 +34,4 @@ def write_coco(folder, content):
 
 def read_coco(count, library=headrace, **arguments):
     """The samples of each output."""
-    pipe = build(lambda: library.fn.readers.coco(**arguments), library=library, batch_size=count)
-    return [samples(output) for output in pipe.run()]
+    return outputs(lambda: library.fn.readers.coco(**arguments), library=library, batch_size=count)

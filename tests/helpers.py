@@ -37,6 +37,11 @@ def encode(image, format="JPEG", orientation=None, **options):
     return file.getvalue()
 
 
+def npy(array, version=None):
+    np.lib.format.write_array(file := io.BytesIO(), np.asarray(array), version)
+    return file.getvalue()
+
+
 def pillow_decode(data, mode="RGB"):
     return np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert(mode))
 
@@ -75,6 +80,11 @@ def run(graph, *batches, **options):
     return samples(build(graph, *batches, **options).run()[0])
 
 
+def outputs(graph, *batches, **options):
+    """The samples of each output."""
+    return [samples(output) for output in build(graph, *batches, **options).run()]
+
+
 def decode(files, device, **arguments):
     return run(
         lambda x: headrace.fn.decoders.image(x, device=decoder_device(device), **arguments), files
@@ -91,6 +101,19 @@ def assert_same(actual, expected, tolerance=0):
             )
         else:
             np.testing.assert_array_equal(a, b, err_msg=f"sample {index}")
+
+
+def assert_same_outputs(actual, expected):
+    """For what two pipelines' `run` gave."""
+    for a, b in zip(actual, expected, strict=True):
+        assert a.layout() == b.layout()
+        assert_same(samples(a), samples(b))
+
+
+def assert_like_cpu(device, graph, *batches, **options):
+    assert_same_outputs(
+        *(build(graph, *batches, device=d, **options).run() for d in (device, "cpu"))
+    )
 
 
 def shell(*command, cwd=ROOT, **environment):

@@ -1,11 +1,10 @@
 """A typical call of each operator, and a way to run it."""
 
-import io
 from operator import attrgetter
 
 import numpy as np
 import pytest
-from helpers import encode, picture
+from helpers import encode, npy, picture
 
 from headrace import Pipeline, fn, types
 from headrace._graph.operator import OPERATORS, Seeded
@@ -13,11 +12,6 @@ from headrace._graph.operator import OPERATORS, Seeded
 
 def each(value, dtype=np.float32):
     return [np.array(value, dtype)] * 3
-
-
-def npy(array):
-    np.save(file := io.BytesIO(), array)
-    return np.frombuffer(file.getvalue(), np.uint8)
 
 
 SIZES = [(12, 17), (9, 8), (20, 11)]
@@ -89,7 +83,7 @@ CALLS = [
     Call("decoders.image_crop", FILES, **CROP),
     Call("decoders.image_random_crop", FILES),
     Call("decoders.image_slice", FILES, **WINDOW),
-    Call("decoders.numpy", ([npy(image) for image in PICTURES], "")),
+    Call("decoders.numpy", ([np.frombuffer(npy(image), np.uint8) for image in PICTURES], "")),
     Call("element_extract", CLIPS, element_map=[2, 0]),
     Call("equalize", IMAGES),
     Call("erase", IMAGES, anchor=[1, 2], shape=[4, 5], fill_value=[7]),

@@ -41,6 +41,14 @@ def client_environment(endpoint):
     }
 
 
+def use(monkeypatch, endpoint):
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "GOOGLE_", "AZURE_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    for name, value in client_environment(endpoint).items():
+        monkeypatch.setenv(name, value)
+
+
 class Server:
     def __init__(self):
         self.port = free_port()

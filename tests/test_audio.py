@@ -8,8 +8,7 @@ import sys
 import numpy as np
 import pytest
 from audio_files import clip, encode_audio, read_audio
-from box_data import outputs
-from helpers import assert_same, build, run, samples, shell
+from helpers import assert_same, build, outputs, run, samples, shell
 
 from headrace import fn, types
 from headrace._codecs.audio import sound_file_class

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from box_data import labels_for, outputs, random_boxes
-from helpers import assert_same, build, picture
+from box_data import labels_for, random_boxes
+from helpers import assert_same, build, outputs, picture
 
 from headrace import fn
 from headrace.errors import Error, HeadraceWarning

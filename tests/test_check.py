@@ -17,9 +17,8 @@ from audio_files import clip, encode_audio
 from click.testing import CliRunner
 from helpers import encode, picture
 from mutations import mutate
-from servers import RCLONE, Rclone
+from servers import RCLONE, Rclone, use
 from test_mutations import JPEGS, OTHERS, outcomes
-from test_remote import use
 from video_files import encode_video
 
 from headrace._cli import main

@@ -5,8 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from box_data import outputs
-from helpers import ROOT, shell
+from helpers import ROOT, outputs, shell
 
 import headrace
 

@@ -4,7 +4,7 @@ import functools
 import gc
 
 import numpy as np
-from helpers import assert_same, samples
+from helpers import assert_same, assert_same_outputs, samples
 from operator_calls import ACROSS_SAMPLES, CALLS, every_call, feed_and_run, pipeline, results
 
 from headrace import Pipeline
@@ -17,12 +17,6 @@ TESTED_ELSEWHERE = (
     *("readers", "coco", "webdataset", "audio_sources", "video", "sequence", "dump_image"),
     *("python_function", "external_source"),
 )
-
-
-def assert_equal(actual, expected):
-    for a, b in zip(actual, expected, strict=True):
-        assert a.layout() == b.layout()
-        assert_same(samples(a), samples(b))
 
 
 def test_every_operator_has_a_call():
@@ -40,9 +34,9 @@ def test_every_operator_has_a_call():
 def test_the_result_is_the_same_however_it_runs(call, device):
     graph = functools.partial(call.apply, device)
     expected = results(functools.partial(call.apply, "cpu"), call.inputs, fuse=False)
-    assert_equal(results(graph, call.inputs), expected)
+    assert_same_outputs(results(graph, call.inputs), expected)
     restored = Pipeline.deserialize(pipeline(graph, call.inputs).serialize())
-    assert_equal(feed_and_run(restored, call.inputs), expected)
+    assert_same_outputs(feed_and_run(restored, call.inputs), expected)
 
 
 @every_call
@@ -57,7 +51,7 @@ def test_a_branch_changes_no_result(call, device):
 
     choices = [1, 1, 1] if call.name in ACROSS_SAMPLES else [1, 0, 1]
     outputs = results(graph, [*call.inputs, (list(np.int32(choices)), "")])
-    assert_equal(outputs[: len(outputs) // 2], outputs[len(outputs) // 2 :])
+    assert_same_outputs(outputs[: len(outputs) // 2], outputs[len(outputs) // 2 :])
 
 
 @every_call

@@ -4,15 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same, build, run, samples
+from helpers import assert_same, build, npy, run, samples
 
 from headrace import fn, types
 from headrace.errors import ArgumentError, ArgumentTypeError, SampleError
-
-
-def npy(array, version=None):
-    np.lib.format.write_array(file := io.BytesIO(), np.asarray(array), version)
-    return file.getvalue()
 
 
 def with_header(text, data=b""):

@@ -6,7 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import assert_same, build, picture, python, run, samples
+from helpers import assert_same, outputs, picture, python, run, samples
 
 from headrace import Pipeline, fn, ops, types
 from headrace._dali import arguments, operators
@@ -22,10 +22,6 @@ def lookup(root, name):
 
 def image():
     return fn.external_source()
-
-
-def outputs(graph, *batches, **options):
-    return [samples(output) for output in build(graph, *batches, **options).run()]
 
 
 def test_every_operator_has_a_function_a_class_and_its_old_names():

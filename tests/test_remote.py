@@ -13,7 +13,7 @@ import pytest
 from archives import pairs, reading, take, write_recordio, write_tar, write_tfrecord
 from click.testing import CliRunner
 from helpers import assert_same, decoder_device, python, run, samples
-from servers import RCLONE, WEED, Rclone, Seaweed, client_environment
+from servers import RCLONE, WEED, Rclone, Seaweed, use
 
 from headrace import Pipeline, fn, pipeline_def, tfrecord
 from headrace._cli import main
@@ -42,14 +42,6 @@ def bucket(tmp_path_factory, photos):
         write_tfrecord(folder / f"shards/{n}.tfrecord", [{"data": b"%d" % k * 999} for k in keys])
         write_recordio(folder / f"shards/{n}.rec", [(b"%d" % k * 999, k) for k in keys])
     return folder
-
-
-def use(monkeypatch, endpoint):
-    for name in list(os.environ):
-        if name.startswith(("AWS_", "GOOGLE_", "AZURE_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    for name, value in client_environment(endpoint).items():
-        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from box_data import blobs, outputs
-from helpers import assert_same, build, run, samples
+from box_data import blobs
+from helpers import assert_same, build, outputs, run, samples
 from scipy import ndimage
 
 from headrace import fn

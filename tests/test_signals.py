@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from audio_files import clip, with_silence
-from box_data import outputs
-from helpers import assert_same, run
+from helpers import assert_same, outputs, run
 
 from headrace import fn, types
 from headrace.errors import ArgumentError

@@ -2,16 +2,12 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import assert_same, build, picture, run, samples
+from helpers import assert_same, outputs, picture, run
 
 from headrace import fn, types
 from headrace.errors import ArgumentError, ArgumentTypeError
 
 IMAGES = [picture(40, 56), picture(1, 1), np.zeros((0, 5, 3), np.uint8), picture(130, 301) // 3]
-
-
-def outputs(graph, *batches, **options):
-    return [samples(x) for x in build(graph, *batches, **options).run()]
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])

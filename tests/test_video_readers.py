@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import servers
 from helpers import ROOT, assert_same, encode, picture, run, samples, shell
-from test_remote import use
+from servers import use
 from video_files import (
     decoded,
     encode_video,

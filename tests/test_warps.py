@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import assert_same, build, picture, run, samples
+from helpers import assert_like_cpu, assert_same, picture, run
 from scipy import ndimage
 
 from headrace import fn, types
@@ -19,12 +19,6 @@ SCIPY_MODES = {
 
 def images(dtype="u1", channels=3):
     return [picture(*size, channels, seed).astype(dtype) for seed, size in enumerate(SIZES)]
-
-
-def assert_like_cpu(device, graph, *batches, **options):
-    ours, on_cpu = (build(graph, *batches, device=d, **options).run() for d in (device, "cpu"))
-    for a, b in zip(ours, on_cpu, strict=True):
-        assert_same(samples(a), samples(b))
 
 
 def read_at(image, x, y, **options):

@@ -8,6 +8,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from archives import reading
 from helpers import build, decoder_device, picture, samples
 
 import headrace
@@ -168,12 +169,8 @@ def write(folder, data, name="video"):
 
 
 def reader_pipeline(reader, batch_size=1, library=headrace, settings=None, **arguments):
-    settings = {"num_threads": 2, "device_id": None, "prefetch_queue_depth": 1, **(settings or {})}
-    pipe = library.Pipeline(batch_size=batch_size, **{"seed": 1, **settings})
-    with pipe:
-        outputs = reader(name="Reader", **arguments)
-        pipe.set_outputs(*(outputs if isinstance(outputs, list | tuple) else [outputs]))
-    return pipe
+    settings = {"prefetch_queue_depth": 1, **(settings or {})}
+    return reading(reader, batch_size, settings, library, **arguments)
 
 
 def epoch(pipe):

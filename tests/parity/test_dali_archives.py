@@ -12,7 +12,7 @@ pytestmark = pytest.mark.parity
 
 def compare(dali, name, arguments):
     ours, theirs = (
-        reading(getattr(lib.fn.readers, name), 4, pipeline=lib.Pipeline, **arguments(lib))
+        reading(getattr(lib.fn.readers, name), 4, library=lib, **arguments(lib))
         for lib in (headrace, dali)
     )
     for _ in range(5):
@@ -60,7 +60,7 @@ def test_split_pairs_arrive_through_either_library_s_index(dali, tmp_path):
     for writer, reader in (("dali", headrace), ("headrace", dali)):
         pipe = reading(
             reader.fn.readers.webdataset,
-            pipeline=reader.Pipeline,
+            library=reader,
             paths=str(path),
             index_paths=write_index(writer, "wds2idx", path),
             ext=["jpg", "json"],

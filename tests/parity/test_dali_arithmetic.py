@@ -3,9 +3,8 @@ import operator
 
 import numpy as np
 import pytest
-from helpers import assert_same, build, picture, samples
-
-import headrace
+from comparisons import compare
+from helpers import picture
 
 pytestmark = pytest.mark.parity
 
@@ -17,29 +16,6 @@ def numbers(dtype, seed, low=-100, high=100, shapes=SHAPES):
     rng = np.random.default_rng(seed)
     low = max(low, 0) if dtype[0] == "u" else low
     return [rng.uniform(low, high, shape).astype(dtype) for shape in shapes]
-
-
-def both(dali, graph, *batches, **options):
-    import nvidia.dali.math  # noqa: F401
-
-    return [
-        build(lambda *x, lib=lib: graph(lib, *x), *batches, library=lib, **options).run()
-        for lib in (headrace, dali)
-    ]
-
-
-def compare(dali, graph, *batches, tolerance=0, **options):
-    for ours, theirs in zip(*both(dali, graph, *batches, **options), strict=True):
-        assert (ours.layout(), ours.shape(), int(ours.dtype)) == (
-            theirs.layout(),
-            theirs.shape(),
-            int(theirs.dtype),
-        )
-        for a, b in zip(samples(ours), samples(theirs), strict=True):
-            if a.dtype.kind == "f":
-                np.testing.assert_allclose(a, b, rtol=2e-6, atol=tolerance)
-            else:
-                assert_same([a], [b], tolerance)
 
 
 @pytest.mark.parametrize(("left", "right"), itertools.product(TYPES, TYPES))

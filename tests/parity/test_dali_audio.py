@@ -2,13 +2,13 @@
 
 import json
 import runpy
+from operator import attrgetter
 
 import numpy as np
 import pytest
 from audio_files import clip, encode_audio, with_silence
-from helpers import ROOT, assert_same, build, samples
-
-import headrace
+from comparisons import both
+from helpers import ROOT, assert_same, samples
 
 pytestmark = pytest.mark.parity
 
@@ -20,11 +20,7 @@ SHORTS = [(each * 30000).astype(np.int16) for each in CLIPS]
 
 def compare(dali, graph, *batches, error=1e-5, **options):
     """`error` is a share of each output's greatest value. Integers may be one level further off."""
-    ours, theirs = (
-        build(lambda *x, lib=lib: graph(lib, *x), *batches, library=lib, **options).run()
-        for lib in (headrace, dali)
-    )
-    for own, other in zip(ours, theirs, strict=True):
+    for own, other in zip(*both(dali, graph, *batches, **options), strict=True):
         assert own.layout() == other.layout()
         for a, b in zip(samples(own), samples(other), strict=True):
             level = b.dtype.kind != "f" and error > 0
@@ -33,9 +29,7 @@ def compare(dali, graph, *batches, error=1e-5, **options):
 
 def call(name, dtype=None, **arguments):
     def graph(library, *inputs):
-        function = library.fn
-        for part in name.split("."):
-            function = getattr(function, part)
+        function = attrgetter(name)(library.fn)
         typed = {"dtype": getattr(library.types, dtype)} if dtype else {}
         return function(*inputs, **typed, **arguments)
 

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from box_data import blobs, labels_for, outputs, random_boxes
-from helpers import assert_same, picture
+from box_data import blobs, labels_for, random_boxes
+from comparisons import both
+from helpers import assert_same, picture, samples
 from scipy.stats import ks_2samp
-
-import headrace
 
 pytestmark = pytest.mark.parity
 
@@ -13,21 +12,21 @@ LABELS = labels_for(BOXES)
 DRAWS = 1500
 
 
-def both(dali, graph, *batches, **options):
-    return [
-        outputs(lambda *x, lib=lib: graph(lib.fn, *x), *batches, library=lib, **options)
-        for lib in (headrace, dali)
-    ]
+def samples_of_both(dali, graph, *batches):
+    sides = both(dali, lambda library, *inputs: graph(library.fn, *inputs), *batches)
+    return [list(map(samples, side)) for side in sides]
 
 
 def agree(dali, graph, *batches, tolerance=2e-6):
-    for ours, theirs in zip(*both(dali, graph, *batches), strict=True):
+    for ours, theirs in zip(*samples_of_both(dali, graph, *batches), strict=True):
         assert_same(ours, theirs, tolerance)
 
 
 def agree_in_distribution(dali, graph, *sample):
     """Compares each output's sizes, and each of its first few numbers."""
-    for ours, theirs in zip(*both(dali, graph, *([x] * DRAWS for x in sample)), strict=True):
+    for ours, theirs in zip(
+        *samples_of_both(dali, graph, *([x] * DRAWS for x in sample)), strict=True
+    ):
         assert (ours[0].dtype, ours[0].ndim) == (theirs[0].dtype, theirs[0].ndim)
         a, b = (
             np.array([[x.size, *np.append(x, [0] * 6)[:6]] for x in side]).round(4)

@@ -49,7 +49,7 @@ def files(tmp_path_factory):
     return write_coco(tmp_path_factory.mktemp("coco"), content), images
 
 
-def assert_same_outputs(actual, expected):
+def assert_same_samples(actual, expected):
     for a, b in zip(actual, expected, strict=True):
         assert_same(a, b)
 
@@ -70,14 +70,14 @@ def assert_same_outputs(actual, expected):
     ids=str,
 )
 def test_outputs(dali, files, arguments):
-    assert_same_outputs(
+    assert_same_samples(
         *(read_coco(COUNT, library, **files[0], **arguments) for library in (headrace, dali))
     )
 
 
 def test_chosen_images(dali, files):
     arguments = {**files[0], "images": [files[1][i]["file_name"] for i in (5, 2, 5, 9)]}
-    assert_same_outputs(
+    assert_same_samples(
         *(read_coco(6, library, polygon_masks=True, **arguments) for library in (headrace, dali))
     )
 
@@ -94,7 +94,7 @@ def test_preprocessed_annotations(dali, files, tmp_path, masks, ratio):
         expected = read_coco(COUNT, library, ratio=ratio, skip_empty=True, **options)
         saved.append({file.name: file.read_bytes() for file in folder.iterdir()})
     assert saved[0] == saved[1]
-    assert_same_outputs(read_coco(COUNT, meta_files_path=folder, **wanted), expected)
+    assert_same_samples(read_coco(COUNT, meta_files_path=folder, **wanted), expected)
     if not ratio:
         ours = str(tmp_path / "headrace")
-        assert_same_outputs(read_coco(COUNT, dali, meta_files_path=ours, **wanted), expected)
+        assert_same_samples(read_coco(COUNT, dali, meta_files_path=ours, **wanted), expected)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from test_dali_arithmetic import compare
+from comparisons import compare
 from test_dali_warps import clips, images, rng, volumes
 
 pytestmark = pytest.mark.parity

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same, build, samples
-
-import headrace
+from comparisons import both
+from helpers import assert_same_outputs
 
 pytestmark = pytest.mark.parity
 
@@ -29,10 +28,4 @@ BATCH = [np.arange(6, dtype=np.int16).reshape(2, 3), np.ones((1, 2), np.int16)]
     ],
 )
 def test_functions_and_properties(dali, graph):
-    ours, theirs = (
-        build(lambda x, fn=library.fn: graph(fn, x), BATCH, layout="HW", library=library).run()
-        for library in (headrace, dali)
-    )
-    for output, expected in zip(ours, theirs, strict=True):
-        assert output.layout() == expected.layout()
-        assert_same(samples(output), samples(expected))
+    assert_same_outputs(*both(dali, lambda lib, x: graph(lib.fn, x), BATCH, layout="HW"))

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from comparisons import both, compare
 from helpers import picture, samples
-from test_dali_arithmetic import both, compare, numbers
+from test_dali_arithmetic import numbers
 
 pytestmark = pytest.mark.parity
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from comparisons import compare
 from helpers import assert_same, picture, run
-from test_dali_arithmetic import compare
 
 import headrace
 
