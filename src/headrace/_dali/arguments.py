@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 
-_TOOK_OUTPUT_DTYPE = (
-    "crop",
-    "crop_mirror_normalize",
-    "lookup_table",
-    "rotate",
-    "slice",
-    "warp_affine",
-)
+_DECODERS = [f"decoders.image{kind}" for kind in ("", "_crop", "_random_crop", "_slice")]
+_CROPS = ["crop", "crop_mirror_normalize", "slice"]
+_RESIZES = ["experimental.resize", "resize"]
+_RESAMPLERS = [
+    *_RESIZES,
+    *("random_resized_crop", "readers.video_resize", "resize_crop_mirror", "tensor_resize"),
+]
 
 # For each operator, the old names and the present ones.
 RENAMED: Mapping[str, Mapping[str, str]] = {
-    **{operator: {"output_dtype": "dtype"} for operator in _TOOK_OUTPUT_DTYPE},
+    **{
+        operator: {"output_dtype": "dtype"}
+        for operator in (*_CROPS, "lookup_table", "rotate", "warp_affine")
+    },
     "optical_flow": {"output_format": "output_grid"},
     "readers.coco": {
         "dump_meta_files": "save_preprocessed_annotations",
@@ -24,11 +26,17 @@ RENAMED: Mapping[str, Mapping[str, str]] = {
     "shapes": {"type": "dtype"},
 }
 
-# Arguments that change no result in DALI either, and the operators that do not declare them.
+# Arguments that change no result in DALI either, and the operators that take them.
 _WITHOUT_EFFECT = {
     "additional_decode_surfaces": ["readers.video", "readers.video_resize"],
-    "image_type": ["slice"],
+    "affine": [*_DECODERS, "decoders.video", "experimental.inputs.video"],
+    "image_type": [*_CROPS, *_RESIZES],
+    "memory_stats": _DECODERS,
+    "minibatch_size": _RESAMPLERS,
     "normalize_text": ["readers.nemo_asr"],
+    "split_stages": _DECODERS,
+    "temp_buffer_hint": _RESAMPLERS,
+    "use_chunk_allocator": _DECODERS,
 }
 
 # Arguments that would change the result, and that an operator here does not have: for each
