@@ -1,4 +1,5 @@
 import logging
+import os
 import re
 import shutil
 import sys
@@ -6,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import servers
-from helpers import ROOT, assert_same, encode, picture, run, samples, shell
+from helpers import ROOT, assert_same, encode, picture, python, run, samples, shell
 from servers import use
 from video_files import (
     decoded,
@@ -270,3 +271,15 @@ def test_the_benchmarks_recipe_runs(photos, tmp_path, monkeypatch):
         "headrace", data, "cpu", recipe="video", batch_size=1, num_threads=1, prefetch_queue_depth=1
     )
     assert pipe.run()[0].shape() == [(3, 16, 224, 224)]
+
+
+def test_a_list_names_files_by_their_bytes_in_any_locale(tmp_path):
+    (tmp_path / os.fsdecode("é.mp4".encode())).write_bytes(video("b_frames"))
+    (tmp_path / "list.txt").write_bytes("é.mp4 7\n".encode())
+    program = f"""
+from headrace import Pipeline, fn
+with Pipeline(1, 1) as pipe:
+    pipe.set_outputs(fn.readers.video(file_list="{tmp_path}/list.txt", sequence_length=1)[1])
+print(pipe.run()[0].as_array().item())
+"""
+    assert python(program, LC_ALL="C", PYTHONCOERCECLOCALE=0, PYTHONUTF8=0).split()[-1] == "7"

@@ -1,5 +1,6 @@
 """The files of a video reader, with their labels and ranges."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def _read_list(path: str) -> VideoList:
                     f"Line {number} of {path} is {line[:200]!r}.",
                     "Give a name and a whole label, and perhaps a start and then an end.",
                 )
-            names.append(name.decode("utf-8", "surrogateescape"))
+            names.append(os.fsdecode(name))
             rows.append((label, start, end))
     if not names:
         raise ArgumentError(f"The file list {path} names no files.")
