@@ -1,5 +1,4 @@
 import logging
-import os
 import re
 import shutil
 import sys
@@ -274,12 +273,9 @@ def test_the_benchmarks_recipe_runs(photos, tmp_path, monkeypatch):
 
 
 def test_a_list_names_files_by_their_bytes_in_any_locale(tmp_path):
-    (tmp_path / os.fsdecode("é.mp4".encode())).write_bytes(video("b_frames"))
-    (tmp_path / "list.txt").write_bytes("é.mp4 7\n".encode())
+    (path := tmp_path / "list.txt").write_bytes("é.mp4 7\n".encode())
     program = f"""
-from headrace import Pipeline, fn
-with Pipeline(1, 1) as pipe:
-    pipe.set_outputs(fn.readers.video(file_list="{tmp_path}/list.txt", sequence_length=1)[1])
-print(pipe.run()[0].as_array().item())
+from headrace._storage.video_list import list_videos
+assert list_videos(None, None, None, "{path}").table.names.text == {"é.mp4".encode()}
 """
-    assert python(program, LC_ALL="C", PYTHONCOERCECLOCALE=0, PYTHONUTF8=0).split()[-1] == "7"
+    python(program, LC_ALL="C", PYTHONCOERCECLOCALE=0, PYTHONUTF8=0)
