@@ -26,9 +26,16 @@ bool may_leave_type(i32 op, i32 type) {
 
 class Program {
  public:
-  Program(const std::vector<Term>& terms, bool by_pixels, i32 output)
+  // `are_even` marks the sources that have one value for all of a sample, or of its channel.
+  Program(const std::vector<Term>& terms, bool by_pixels, i32 output,
+          const std::vector<bool>& are_even)
       : terms_(terms), by_pixels_(by_pixels), values_(terms.size(), {-1, -1, -1, -1}) {
     const i32 root = terms.size() - 1, type = terms[root].type;
+    for (i32 term = 0; term < root; ++term) {
+      if (terms[term].op != kLoad || !are_even.at(terms[term].source)) continue;
+      for (i32 channel = 0; channel < width(term); ++channel) value_of(term, channel);
+    }
+    constants = instructions.size();
     for (i32 channel = 0; channel < width(root); ++channel) {
       add({kStore, type, type, -1, value_of(root, channel), -1, -1, output, channel, 0});
     }
@@ -36,6 +43,7 @@ class Program {
   }
 
   std::vector<Instruction> instructions;
+  i32 constants = 0;  // the first instructions, whose registers no others write to
   i32 registers = 0;
   bool is_wide = false;
 
@@ -80,7 +88,7 @@ class Program {
       for (i32* argument : {&each.a, &each.b, &each.c}) {
         const i32 value = *argument;
         *argument = value < 0 ? 0 : instructions[value].target;
-        if (value >= 0 && --uses[value] == 0) free.push_back(*argument);
+        if (value >= constants && --uses[value] == 0) free.push_back(*argument);
       }
       if (each.op == kStore) {
         each.target = 0;
@@ -165,7 +173,6 @@ void raise_for_zero(const i32* flags, size_t samples) {
 void run_pointwise(Lane& lane, bool on_gpu, const std::vector<Term>& terms,
                    const std::vector<Source>& sources, bool by_pixels, const i64* positions) {
   const size_t samples = sources.back().shapes.samples, count = sources.size();
-  const Program program(terms, by_pixels, count - 1);
   std::vector<bool> are_tables(count);
   for (const Term& term : terms) {
     if (is_table(term.op)) are_tables.at(term.source) = true;
@@ -177,6 +184,12 @@ void run_pointwise(Lane& lane, bool on_gpu, const std::vector<Term>& terms,
     domains[i].position = positions[i];
     lay_out(i, sources, are_tables, by_pixels, domains[i], &operands[i * count], packed);
   }
+  // The GPU has too few registers to keep any for constants.
+  std::vector<bool> are_even(count, !on_gpu);
+  for (size_t k = 0; k < operands.size(); ++k) {
+    if (operands[k].step) are_even[k % count] = false;
+  }
+  const Program program(terms, by_pixels, count - 1, are_even);
   const auto place = [&](size_t s, u64 address) {
     for (size_t i = 0; i < samples; ++i) {
       Operand& operand = operands[i * count + s];
@@ -195,7 +208,11 @@ void run_pointwise(Lane& lane, bool on_gpu, const std::vector<Term>& terms,
       thread_local std::vector<HostRegister> registers;
       registers.resize(greater<size_t>(registers.size(), program.registers));
       const auto run = program.is_wide ? run_wide_strips : run_narrow_strips;
-      run(params, registers.data()->slots, i, begin, end);
+      PointwiseParams once = params, rest = params;
+      once.instructions = program.constants;
+      rest.program += program.constants, rest.instructions -= program.constants;
+      run(once, registers.data()->slots, i, begin, lesser<i64>(end, begin + kHostStrip));
+      run(rest, registers.data()->slots, i, begin, end);
     });
     return raise_for_zero(flags.data(), samples);
   }
