@@ -4,7 +4,24 @@ import copy
 import os
 import re
 
+from headrace import Error
+
 MUTANTS = int(os.environ.get("HEADRACE_MUTANTS", "300"))
+
+
+def survivors(mutants, attempt):
+    """Each accepted mutant and its result. Some must be accepted, and some refused."""
+    accepted, count = [], 0
+    for count, mutant in enumerate(mutants, 1):
+        try:
+            accepted.append((mutant, attempt(mutant)))
+        except Error:
+            continue
+        except Exception as failure:
+            failure.add_note(f"mutant {count}: {mutant!r:.3000}")
+            raise
+    assert 0 < len(accepted) < count
+    return accepted
 
 
 def mutate(file, rng):

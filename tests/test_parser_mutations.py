@@ -5,6 +5,7 @@ Where a checksum would stop nearly all mutants at the door, some get a new one.
 """
 
 import contextlib
+import copy
 import hashlib
 import io
 import json
@@ -20,12 +21,16 @@ from archives import RECORDIO_MAGIC, reading, take, write_recordio, write_tar
 from audio_files import clip, encode_audio, read_audio
 from coco_files import compressed
 from helpers import assert_same, build, samples
-from mutations import MUTANTS, mutate_fields, mutate_json
+from mutations import MUTANTS, mutate_fields, mutate_json, survivors
+from operator_calls import IMAGES, LABELS, feed_and_run, pipeline
 
-from headrace import Error, Pipeline, fn, tfrecord, types
+from headrace import Error, Pipeline, fn, math, tfrecord, types
+from headrace._graph.switch import Join, Switch
+from headrace._runtime import serialization
 from headrace._runtime.checkpoint import _FORMAT
 from headrace._storage import index_cache, indexing
 from headrace._storage.recognition import walk_any
+from headrace.auto_aug import rand_augment
 
 pytestmark = pytest.mark.filterwarnings("ignore::headrace.errors.HeadraceWarning")
 
@@ -37,21 +42,6 @@ FEATURES = {
     "ints": tfrecord.VarLenFeature(tfrecord.int64, 0),
     "floats": tfrecord.FixedLenFeature([2], tfrecord.float32, 0),
 }
-
-
-def survivors(mutants, attempt):
-    """Each accepted mutant and its result. Some must be accepted, and some refused."""
-    accepted, count = [], 0
-    for count, mutant in enumerate(mutants, 1):
-        try:
-            accepted.append((mutant, attempt(mutant)))
-        except Error:
-            continue
-        except Exception as failure:
-            failure.add_note(f"mutant {count}: {mutant!r:.3000}")
-            raise
-    assert 0 < len(accepted) < count
-    return accepted
 
 
 def epoch(reader, **arguments):
@@ -319,3 +309,52 @@ def test_a_checkpoint_with_a_new_checksum(photos):
     mutants = (_FORMAT.seal(mutate_json(content, rng)) for _ in range(ONE_BY_ONE))
     results = survivors(mutants, lambda m: next_images(stored_pipeline(photos, checkpoint=m)))
     assert all(len(images) == 2 for _, images in results)
+
+
+def with_private_operators(nodes):
+    x, i = nodes
+    switch, results = Switch(i, 3), []
+    for case, graph in enumerate(
+        [
+            lambda: x[i:, None, ..., 0][:, 0],
+            lambda: math.clamp(-x[..., 0], 0, 9),
+            lambda: x[..., 1] * 2,
+        ]
+    ):
+        with switch.case(case):
+            results.append(fn.cast(graph(), dtype=types.FLOAT))
+    two = Join(switch.branches[:2], None, is_partial=True)
+    merged = Join([two.branch, switch.branches[2]], None).merge(
+        [two.merge(results[:2]), results[2]]
+    )
+    return [merged, rand_augment.rand_augment(x, 1, 5)]
+
+
+def rewired(content, rng):
+    """A copy in which one operator has other inputs, another branch or another's name."""
+    content = copy.deepcopy(content)
+    operators = content["operators"]
+    entry = operators[number := rng.randrange(1, len(operators))]
+    edge, at = [rng.randrange(number), rng.choice([0, 0, 1])], rng.randrange(3)
+    match rng.randrange(4):
+        case 0:
+            entry["operator"] = rng.choice(operators)["operator"]
+        case 1:
+            entry["branch"] = edge
+        case _:
+            entry["inputs"][at : at + rng.randrange(3)] = [edge] * rng.randrange(2)
+    return content
+
+
+def test_a_serialized_pipeline_with_a_new_checksum():
+    rng, inputs = random.Random(9), [IMAGES, LABELS]
+    content = json.loads(pipeline(with_private_operators, inputs).serialize())["content"]
+
+    def attempt(mutant):
+        with contextlib.closing(Pipeline.deserialize(serialization._FORMAT.seal(mutant))) as pipe:
+            return feed_and_run(pipe, inputs)
+
+    mutants = ((rewired if i % 2 else mutate_json)(content, rng) for i in range(MUTANTS))
+    accepted = survivors([content, *mutants], attempt)
+    assert accepted[0][0] is content
+    assert all(len(output) == 3 for _, outputs in accepted for output in outputs)

@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import os
 import tarfile
 
@@ -148,6 +149,14 @@ def test_deserializing_checks_what_it_reads(change, complaint):
         content["operators"][0].update(change)
     with pytest.raises(ArgumentError, match=complaint):
         Pipeline.deserialize(serialization._FORMAT.seal(content))
+
+
+@pytest.mark.parametrize("arguments", [{"batch_size": "x"}, {"batch_size": 1, "seed": 0.5}])
+def test_stored_arguments_are_checked_for_a_pipeline_that_exists(arguments):
+    content = json.loads(build(fn.random.uniform, batch_size=1).serialize())["content"]
+    stored = serialization._FORMAT.seal({**content, "arguments": arguments})
+    with pytest.raises(ArgumentTypeError, match=r"`(batch_size|seed)` must be"):
+        Pipeline().deserialize_and_build(stored)
 
 
 def test_one_of_bytes_and_file_is_needed():

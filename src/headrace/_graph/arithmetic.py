@@ -143,7 +143,9 @@ _RULES: dict[str, _Rule] = {
     "rsqrt": _rsqrt,
     **{name: _real(name) for name in _FUNCTIONS.split()},
 }
-
+_BINARY = "+ - * / // % ** & | ^ << >> == != < <= > >= fpow min max atan2"
+# The others take one.
+_OPERAND_COUNTS = {"clamp": 3, **dict.fromkeys(_BINARY.split(), 2)}
 
 MATH_FUNCTIONS = ["pow", *filter(str.isalnum, _RULES)]
 
@@ -163,6 +165,10 @@ class Arithmetic(Pointwise):
     @classmethod
     def input_name(cls, index: int) -> str:
         return f"operand {index + 1}"
+
+    def check(self) -> None:
+        if (count := _OPERAND_COUNTS.get(self.operation, 1)) != self.input_count:
+            raise ArgumentTypeError(f"It takes {count} operands, but got {self.input_count}.")
 
     def express(self, step: Step, *inputs: Expression) -> Expression:
         return _RULES[self.operation](*inputs)

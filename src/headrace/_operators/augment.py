@@ -135,6 +135,8 @@ class Augment(_Automatic):
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         images, chosen = inputs
         self._expect_images(images)
+        if chosen.dtype != DALIDataType.INT32 or chosen.ndim:
+            raise ArgumentTypeError("`recipe` must be one int32 for each sample.")
         target = workspace.allocate(images.shapes, images.dtype, images.layout, images.origins)
         _native.augment(
             workspace.lane,

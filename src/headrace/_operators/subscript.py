@@ -54,6 +54,29 @@ def entries_of(key: Any, inputs: list[Any], variable: type = DataNode) -> list[l
     return [_entry(item, inputs, variable) for item in (key if isinstance(key, tuple) else [key])]
 
 
+def _key(value: Any) -> list[list[Any]]:
+    """A serialized pipeline's may have been edited."""
+
+    def is_number(part: Any) -> bool:
+        return abs(part) <= _LARGEST if type(part) is int else part == _INPUT
+
+    def is_entry(entry: Any) -> bool:
+        match entry:
+            case ["rest"] | ["new", None]:
+                return True
+            case ["new", str(name)]:
+                return len(name) == 1
+            case ["index", number]:
+                return is_number(number)
+            case ["range", start, stop, step]:
+                return all(bound is None or is_number(bound) for bound in (start, stop, step))
+        return False
+
+    if not isinstance(value, list) or not all(map(is_entry, value)):
+        raise values.WrongValue("the parts of a subscript")
+    return value
+
+
 def not_whole(found: str) -> ArgumentTypeError:
     return ArgumentTypeError(
         f"An index must be a whole number, but is {found}.",
@@ -86,7 +109,7 @@ def _indices(batch: Batch) -> Array:
 class Subscript(Operator):
     variadic_inputs = "indices"
 
-    key: Required[list[list[Any]]] = Required(values.anything, "What `_entry` gives for each part.")
+    key: Required[list[list[Any]]] = Required(_key, "What `_entry` gives for each part.")
 
     @classmethod
     def apply(cls, data: DataNode, key: Any) -> DataNode:
@@ -107,6 +130,8 @@ class Subscript(Operator):
         return index == 0
 
     def check(self) -> None:
+        if (fed := sum(entry.count(_INPUT) for entry in self.key)) != self.input_count - 1:
+            raise ArgumentTypeError(f"The key takes {fed} indices, but got {self.input_count - 1}.")
         if sum(kind == "rest" for kind, *_ in self.key) > 1:
             raise ArgumentIndexError("A subscript may have only one `...`.")
         if len({parts[0] is None for kind, *parts in self.key if kind == "new"}) > 1:

@@ -10,13 +10,14 @@ import numpy as np
 
 from headrace._batch import data_type_of
 from headrace._enums import NUMPY_TYPES, DALIDataType, DALIImageType, DALIInterpType
-from headrace._graph.arguments import Hint
-from headrace._graph.branches import Merge, Take, Union
+from headrace._graph import values
+from headrace._graph.arguments import Hint, parse_value
 from headrace._graph.intrinsics import Transfer
 from headrace._graph.nodes import DataNode, Node, add_node, blaming, call, inside, recording
 from headrace._graph.operator import OPERATORS
 from headrace._operators.external_source import ExternalSource
 from headrace._runtime.stored import Format
+from headrace._runtime.stored_branches import CHECKS, require_branch, require_data
 from headrace.errors import ArgumentError, ArgumentTypeError
 
 _FORMAT = Format("serialized pipeline", 1, "serialize()")
@@ -118,13 +119,26 @@ def serialize(
     )
 
 
+def _output(made: Sequence[Sequence[DataNode]], edge: Sequence[int]) -> DataNode:
+    node, index = edge
+    if min(edge) < 0:
+        raise IndexError(edge)
+    return made[node][index]
+
+
 def _replay(entry: Mapping[str, Any], made: Sequence[Sequence[DataNode]]) -> list[DataNode]:
-    inputs = [made[node][index] for node, index in entry["inputs"]]
-    if (name := entry["operator"]) == Transfer.name:
-        return [inputs[0].cpu() if entry["device"] == "cpu" else inputs[0].gpu()]
-    branch = made[entry["branch"][0]][entry["branch"][1]] if "branch" in entry else None
-    if name in (Take.name, Merge.name, Union.name):
-        return [add_node(OPERATORS[name], entry["device"], inputs, branch)]
+    inputs = [_output(made, edge) for edge in entry["inputs"]]
+    if (name := entry["operator"]) not in CHECKS:
+        inputs = list(map(require_data, inputs))
+    if name == Transfer.name:
+        (data,) = inputs
+        return [{"cpu": data.cpu, "gpu": data.gpu}[entry["device"]]()]
+    branch = require_branch(_output(made, entry["branch"])) if "branch" in entry else None
+    if is_sound := CHECKS.get(name):
+        data = add_node(OPERATORS[name], entry["device"], inputs, branch)
+        if not is_sound(data._node):
+            raise ValueError(f"operator {len(made)}, {name}, does not fit its branches")
+        return [data]
     known = {**OPERATORS, ExternalSource.name: ExternalSource}
     if name not in known:
         raise ArgumentError(
@@ -133,11 +147,27 @@ def _replay(entry: Mapping[str, Any], made: Sequence[Sequence[DataNode]]) -> lis
         )
     keywords = {
         **{argument: _decode(value) for argument, value in entry["constants"].items()},
-        **{argument: made[node][index] for argument, (node, index) in entry["variables"].items()},
+        **{
+            argument: require_data(_output(made, edge))
+            for argument, edge in entry["variables"].items()
+        },
         **{argument: entry[argument] for argument in ("device", "name", "preserve")},
     }
     with inside(branch):
         return call(known[name], inputs, keywords)
+
+
+def _arguments(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks what no Pipeline would: `deserialize_and_build` makes none."""
+    arguments = {name: _decode(value) for name, value in stored.items()}
+    for name, parse in (("batch_size", values.bounded(1)), ("seed", values.seed)):
+        value = arguments.get(name)
+        arguments[name] = None if value is None else parse_value(name, parse, value)
+    for name, value in arguments.items():
+        items = value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(item, np.ndarray) and item.size != 1 for item in items):
+            raise ValueError(f"`{name}` holds an array")
+    return arguments
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,8 +183,5 @@ def deserialize(data: Any) -> Definition:
     with _FORMAT.opened(data) as content, recording(nodes):
         for entry in content["operators"]:
             made.append(_replay(entry, made))
-        return Definition(
-            {name: _decode(value) for name, value in content["arguments"].items()},
-            nodes,
-            [made[node][index] for node, index in content["outputs"]],
-        )
+        outputs = [require_data(_output(made, edge)) for edge in content["outputs"]]
+        return Definition(_arguments(content["arguments"]), nodes, outputs)

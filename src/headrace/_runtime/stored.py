@@ -53,7 +53,14 @@ class Format:
             yield envelope["content"]
         except Error:
             raise
-        except (AttributeError, LookupError, TypeError, ValueError) as failure:
+        except (
+            AttributeError,
+            LookupError,
+            OverflowError,
+            RecursionError,
+            TypeError,
+            ValueError,
+        ) as failure:
             raise self._damaged(f"a field is missing or wrong ({failure!r})") from None
 
     def _damaged(self, how: str) -> Error:
