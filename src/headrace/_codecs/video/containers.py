@@ -103,7 +103,9 @@ def decoder_options(max_pixels: int) -> dict[str, str]:
 
 
 def packets_of(stream: Any) -> Iterator[Any]:
-    return (packet for packet in stream.container.demux(stream) if packet.size)
+    # After the last packet, PyAV may trip over a stream that began in the middle of the file.
+    with contextlib.suppress(IndexError):
+        yield from (packet for packet in stream.container.demux(stream) if packet.size)
 
 
 def container_of(stream: Any) -> str:

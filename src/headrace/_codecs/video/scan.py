@@ -129,11 +129,14 @@ class _Scan:
     def _times(self, pts: Array) -> Array:
         rate = self._stream.average_rate or self._stream.guessed_rate or 25
         pts = np.sort(pts)
-        if len(pts) < 2 or pts[0] == NO_TIME or not np.diff(pts).all():
-            return np.arange(len(pts) + 1) / float(rate)
-        ticks, unit = np.append(pts, 2 * pts[-1] - pts[-2]) - pts[0], self._stream.time_base
-        times: Array = ticks * float(unit.numerator) / unit.denominator
-        return times
+        if len(pts) > 1 and pts[0] != NO_TIME:
+            # The distance between two int64 always fits uint64.
+            ticks, unit = (pts - pts[0]).view(np.uint64).astype(float), self._stream.time_base
+            ticks = np.append(ticks, 2 * ticks[-1] - ticks[-2])
+            times: Array = ticks * float(unit.numerator) / unit.denominator
+            if (np.diff(times) > 0).all():
+                return times
+        return np.arange(len(pts) + 1) / float(rate)
 
     def index(self) -> Index:
         packets = np.fromiter(self._rows(), PACKET)
