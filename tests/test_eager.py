@@ -252,6 +252,9 @@ def test_threads_and_forks_draw_their_own_numbers():
         (lambda x: ndd.batch([x, x[0]]), ValueError, "one layout"),
         (lambda x: ndd.copy(ndd.batch([], dtype="u8")), ValueError, "no samples"),
         (lambda x: ndd.math.max(x), TypeError, r"takes \(left, right\)"),
+        (lambda x: x + None, TypeError, r"(?s)a Tensor, a Batch or numbers.*ndd\.tensor"),
+        (lambda x: ndd.batch(3), ValueError, r"Batch\.broadcast"),
+        (lambda x: ndd.ExternalSource(lambda info: x), TypeError, "no SampleInfo"),
         (lambda x: bool(x), ValueError, "not one number"),
     ],
 )
@@ -261,6 +264,28 @@ def test_an_error_names_the_users_line_and_has_none_of_our_frames(mistake, kind,
     assert isinstance(caught.value, headrace.Error)
     assert f"{__file__}:{mistake.__code__.co_firstlineno}\n" in str(caught.value)
     assert {frame.filename for frame in traceback.extract_tb(caught.tb)} == {__file__}
+
+
+def test_what_other_arrays_have_is_answered_with_the_way_here(device):
+    tensor, batch = ndd.tensor(DATA, device=device), ndd.batch(RAGGED, device=device)
+    for name, advice in [("shap", r"`Tensor\.shape`"), ("numpy", r"np\.asarray\(x\.cpu\(\)\)")]:
+        with pytest.raises(AttributeError, match=advice):
+            getattr(tensor, name)
+    with pytest.raises(ArgumentTypeError, match=r"batch\.slice"):
+        batch[0] = 1
+    assert f"{ndd.reductions.max(tensor):.2f}" == "23.00"
+    assert {ndd.cast(tensor, dtype=t).dtype for t in ("int8", torch.int8, np.int8)} == {ndd.int8}
+    copy.copy(tensor)[0] = 7
+    assert np.asarray(tensor.cpu())[0].min() == 7
+    padded = ndd.tensor([[1], [2.5, 3]], device=device, pad=True)
+    assert (padded.dtype, padded.cpu().tolist()) == (ndd.float32, [[1, 0], [2.5, 3]])
+
+
+def test_a_context_is_checked(photos):
+    with pytest.raises(ArgumentTypeError, match="use `num_threads`"):
+        ndd.EvalContext(thread_pool=3)
+    with pytest.raises(ArgumentTypeError, match="`ctx` must be"):
+        ndd.readers.File(file_root=photos).next_epoch(2, ctx=3)
 
 
 def test_names_and_help():

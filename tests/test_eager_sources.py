@@ -112,6 +112,16 @@ def test_a_checkpoint_resumes_readers_and_generators(files, tmp_path):
     assert len(labels(other.next_epoch(9))) == 1
 
 
+@pytest.mark.parametrize("name", ["{seq", "{seq}}", "{seq:s}", "{seq:x}", "{seq:b}"])
+def test_a_name_whose_numbers_cannot_be_read_back_is_refused(tmp_path, name):
+    checkpoint = ndd.checkpoint.Checkpoint()
+    checkpoint.register(ndd.random.RNG(1))
+    checkpoint.collect()
+    with pytest.raises(ArgumentError, match=r"is no format|decimal digits"):
+        checkpoint.save(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_state_from_before_the_first_step_allows_any_batch_size(files):
     first, second = (ndd.readers.File(files=files, random_shuffle=True) for _ in range(2))
     second.set_state(first.get_state())

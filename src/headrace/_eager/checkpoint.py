@@ -7,6 +7,7 @@ from typing import Any
 
 from headrace._graph import values
 from headrace._graph.arguments import parse_value
+from headrace._runtime.stalls import Whereabouts, run_aside
 from headrace._runtime.stored import Format
 from headrace._storage import access
 from headrace.errors import ArgumentError, ArgumentTypeError, Error, _hiding_frames
@@ -23,18 +24,41 @@ class _NotFound(Error, FileNotFoundError):
     """DALI's users catch FileNotFoundError to start afresh."""
 
 
+def _reads_back(name: str, matcher: str) -> bool:
+    try:
+        match = re.fullmatch(matcher, name.format(seq=10))
+    except (LookupError, ValueError):
+        return False
+    return match is not None and int(match[1]) == 10
+
+
 def _numbered_files(pattern: str) -> dict[int, str]:
     """The files that a name with `{seq}` stands for."""
     if "://" in pattern:
         raise ArgumentError(f"{{seq}} works only in a local path, not in {pattern}.")
     folder, name = os.path.split(pattern)
-    parts = list(string.Formatter().parse(name))
+    try:
+        parts = list(string.Formatter().parse(name))
+    except ValueError as error:
+        raise ArgumentError(f"The file's name {name!r} is no format: {error}.") from None
     if [field for _, field, _, _ in parts if field is not None] != ["seq"]:
         raise ArgumentError(f"The file's name may have only one field, {{seq}}, but is {name!r}.")
     matcher = "".join(re.escape(text) + r"\s*(\d+)" * bool(field) for text, field, _, _ in parts)
+    if not _reads_back(name, matcher):  # each save would then overwrite an earlier one
+        raise ArgumentError(
+            f"The number in {name!r} must come out as decimal digits.", "Write it as in {seq:04d}."
+        )
     names = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
     matches = filter(None, (re.fullmatch(matcher, each) for each in names))
     return {int(match[1]): os.path.join(folder, match[0]) for match in matches}
+
+
+def _read_latest(path: str) -> tuple[str, bytes]:
+    if "{seq" in path and (files := _numbered_files(path)):
+        path = files[max(files)]
+    if not access.exists(path):
+        raise _NotFound(f"There is no checkpoint {path}.")
+    return path, access.read_bytes(path, "checkpoint")
 
 
 @_hiding_frames
@@ -157,9 +181,6 @@ class Checkpoint:
     def load(self, filename: Any) -> str:
         """Reads a file, and tells its path. `{seq}` takes the highest number there is."""
         path = parse_value("filename", values.path, filename)
-        if "{seq" in path and (files := _numbered_files(path)):
-            path = files[max(files)]
-        if not access.exists(path):
-            raise _NotFound(f"There is no checkpoint {path}.")
-        self.deserialize(access.read_bytes(path, "checkpoint"))
+        path, data = run_aside(lambda: _read_latest(path), "a checkpoint", Whereabouts(None, path))
+        self.deserialize(data)
         return path

@@ -123,6 +123,9 @@ class Tensor(Data):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind.name not in ("signed", "unsigned"):
             raise ArgumentTypeError(f"A {self.dtype} tensor of the shape {self.shape} is no index.")
@@ -260,6 +263,12 @@ class Batch(Data):
         raise ArgumentTypeError(
             "A subscript of a Batch could mean its samples or their axes.",
             "Use batch.select(i) for samples, and batch.slice[...] to index each of them.",
+        )
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ArgumentTypeError(
+            "A subscript of a Batch could mean its samples or their axes.",
+            "Assign to batch.select(i)[...] for one sample, and to batch.slice[...] for each.",
         )
 
     def __bool__(self) -> bool:

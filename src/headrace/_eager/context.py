@@ -1,5 +1,6 @@
 """The settings that eager calls run under."""
 
+import contextlib
 import enum
 import functools
 import threading
@@ -11,7 +12,7 @@ from headrace._eager import streams
 from headrace._eager.checkpoint import Checkpoint
 from headrace._eager.devices import Device
 from headrace._eager.threads import ThreadPool, default_pool
-from headrace.errors import ArgumentError, _hiding_frames
+from headrace.errors import ArgumentError, ArgumentTypeError, _hiding_frames
 
 _LEGACY_STREAM = 1
 
@@ -46,6 +47,11 @@ class EvalContext:
     ) -> None:
         if num_threads is not None and thread_pool is not None:
             raise ArgumentError("`num_threads` and `thread_pool` cannot be given together.")
+        if not isinstance(thread_pool, ThreadPool | None):
+            raise ArgumentTypeError(
+                f"`thread_pool` must be an ndd.ThreadPool, but is {thread_pool!r}.",
+                "To give a number of threads, use `num_threads`.",
+            )
         self._pool = thread_pool if num_threads is None else ThreadPool(num_threads)
         self._stream = streams.stream(stream=cuda_stream, device_id=device_id)
         device_id = self._stream.device_id if self._stream else device_id
@@ -102,6 +108,13 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+
+
+def entering(ctx: Any) -> contextlib.AbstractContextManager[Any]:
+    """For the argument `ctx`, which may be None."""
+    if ctx and not isinstance(ctx, contextlib.AbstractContextManager):
+        raise ArgumentTypeError(f"`ctx` must be an ndd.EvalContext, but is {ctx!r}.")
+    return ctx or contextlib.nullcontext()
 
 
 def workspace_on(gpu: _native.Gpu | None) -> Workspace:

@@ -86,10 +86,12 @@ def one_sample(data: Any, dtype: DALIDataType | None = None, pad: bool = False) 
         whole = stacked(batch, pad)
         return whole, sharing if whole.owner is batch.owner else None
     refuse_node(data)
+    if pad and isinstance(data, list | tuple) and data:
+        return stacked(_joined(data, dtype, None), pad), None
     if is_python(data):
         return _from_python(data, dtype), None
     if isinstance(data, list | tuple):
-        return stacked(_joined(data, dtype, None), pad), None
+        return stacked(_joined(data, dtype, None), pad=False), None
     data = gather.unwrap(data)
     if not gather.is_on_gpu(data):
         return Batch.of_dense(gather.host_array(data)[None]), _exposed()
@@ -138,7 +140,11 @@ def many_samples(data: Any, dtype: DALIDataType | None, device: Any) -> Found:
     if isinstance(data, Iterable) and not is_array:
         return _joined(list(data), dtype, device), None
     whole, sharing = one_sample(data, dtype)
-    shape = tuple(whole.shapes[0].tolist())
+    if not (shape := tuple(whole.shapes[0].tolist())):
+        raise ArgumentError(
+            "A batch is a list of samples or an array with an axis of samples, not one number.",
+            "To repeat one sample, use Batch.broadcast(sample, batch_size).",
+        )
     array = gather.Foreign(whole.owner, whole.address, shape, whole.dtype, bool(whole.gpu))
     return replace(gather.view_dense(array, whole.gpu), layout=whole.layout[1:]), sharing
 

@@ -10,7 +10,7 @@ from headrace._eager.devices import Device, gpu_for
 from headrace._eager.dtypes import DTYPES, DType
 from headrace._eager.reporting import Reporting
 from headrace._graph.node_arithmetic import NodeArithmetic
-from headrace.errors import ArgumentTypeError, _CallSite, _hiding_frames
+from headrace.errors import ArgumentTypeError, _CallSite, _hiding_frames, _unknown_name
 
 if TYPE_CHECKING:
 
@@ -30,6 +30,19 @@ else:
     _Arithmetic = type(
         "_Arithmetic", (), {n: m for n, m in vars(NodeArithmetic).items() if callable(m)}
     )
+
+
+# For the methods of NumPy's and PyTorch's arrays.
+_OTHER_WAYS = {
+    **{name: f"ndd.{name}(x, ...)" for name in ("reshape", "squeeze", "transpose")},
+    **{name: f"ndd.reductions.{name}(x)" for name in ("sum", "mean", "min", "max")},
+    **dict.fromkeys(("astype", "float"), "ndd.cast(x, dtype=...)"),
+    **dict.fromkeys(("clone", "copy"), "ndd.copy(x)"),
+    **dict.fromkeys(("permute", "T"), "ndd.transpose(x, perm=...)"),
+    "cuda": "x.gpu()",
+    "numpy": "np.asarray(x.cpu())",
+    "to": "x.to_device(device), or ndd.cast(x, dtype=...)",
+}
 
 
 class Sharing:
@@ -153,6 +166,9 @@ class Data(_Arithmetic):
 
         return torch.from_dlpack(self._to(None, force_copy=bool(copy)))
 
+    def __copy__(self) -> Self:
+        return self._wrap(self._batch, self._sharing)
+
     def __deepcopy__(self, memo: object) -> Self:
         return self._to(None, force_copy=True)
 
@@ -162,6 +178,14 @@ class Data(_Arithmetic):
 
     def __setstate__(self, state: Any) -> None:
         self._batch, self._sharing = state._batch, Sharing()
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            error = _unknown_name(type(self).__name__, name, dir(type(self)))
+            if name in _OTHER_WAYS:
+                error.advice = f"Use {_OTHER_WAYS[name]}."
+            raise error
 
     def _repr_html_(self) -> str:
         return str(self._as_output()._repr_html_())

@@ -45,7 +45,7 @@ class DType:
         return dtype(name)
 
     def __eq__(self, other: object) -> bool:
-        return self is _find(other)
+        return self is find(other)
 
     def __hash__(self) -> int:
         return hash(self.type_id)
@@ -87,7 +87,7 @@ _BY_NAME = {
 }
 
 
-def _find(value: Any) -> DType | None:
+def find(value: Any) -> DType | None:
     if isinstance(value, DType):
         return value
     if isinstance(value, DALIDataType):
@@ -102,7 +102,7 @@ def _find(value: Any) -> DType | None:
 @_hiding_frames
 def dtype(value: Any, /) -> DType:
     """The type for a name such as "f32" or "float32", a `DALIDataType`, or NumPy's or PyTorch's."""
-    if (found := _find(value)) is None:
+    if (found := find(value)) is None:
         raise ArgumentTypeError(
             f"{value!r} is not a type that a tensor can have.",
             f"Use one of {', '.join(f'ndd.{each}' for each in NUMPY_TYPES.values())}.",

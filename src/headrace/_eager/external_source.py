@@ -6,10 +6,10 @@ from typing import Any
 
 from headrace._eager import conversion
 from headrace._eager.containers import Batch, Tensor
-from headrace._eager.context import EvalContext
+from headrace._eager.context import EvalContext, entering
 from headrace._eager.reporting import Reporting
 from headrace._graph import values
-from headrace._graph.arguments import parse_value
+from headrace._graph.arguments import expect_arity, parse_value
 from headrace.errors import ArgumentError, ArgumentTypeError, _hiding_frames
 
 _REPORTING = Reporting("ndd.ExternalSource")
@@ -48,6 +48,8 @@ class ExternalSource:
                 isinstance(source, Iterator) or not isinstance(source, Iterable)
             ):
                 raise ArgumentError("`cycle` needs an iterable that can be started again.")
+            if not isinstance(source, Iterable):
+                expect_arity("source", source, 0, "In eager mode it is given no SampleInfo.")
             self._source, self._device = source, device
             self._items: Iterator[Any] | None = None
             self._layouts = self._for_each_output("layout", layout)
@@ -101,6 +103,6 @@ class ExternalSource:
         """The batches until the source ends."""
         with contextlib.suppress(StopIteration):
             while True:
-                with ctx or contextlib.nullcontext():
+                with entering(ctx):
                     outputs = self(batch_size=batch_size)
                 yield outputs

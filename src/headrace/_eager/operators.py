@@ -9,7 +9,7 @@ from typing import Any
 
 from headrace._eager import conversion
 from headrace._eager.containers import Batch, Tensor, apply
-from headrace._eager.dtypes import DType
+from headrace._eager.dtypes import DType, find
 from headrace._eager.reporting import Reporting
 from headrace._eager.rng import RNG, get_default_rng
 from headrace._graph.arguments import PerSample
@@ -30,10 +30,10 @@ def plain_arguments(definition: type[Operator], written: Mapping[str, Any]) -> d
     """What the graph takes: constants, and our own containers for what it reads by sample."""
     declared, arguments = definition.arguments(), {}
     for name, value in written.items():
+        if isinstance(value, DType) or name == "dtype":  # in any form that `ndd.tensor` takes
+            value = found.type_id if (found := find(value)) else value
         if value is None or type(value) in _PLAIN:
             pass
-        elif isinstance(value, DType):
-            value = value.type_id
         elif conversion.is_batch(value):
             value = value if isinstance(value, Batch) else Batch(value)
         elif isinstance(value, Tensor):

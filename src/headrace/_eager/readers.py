@@ -1,6 +1,5 @@
 """Readers as objects. Each is a pipeline of its own, so it reads ahead and can be resumed."""
 
-import contextlib
 import contextvars
 import inspect
 import itertools
@@ -11,7 +10,7 @@ from typing import Any, ClassVar
 from headrace._eager import operators
 from headrace._eager.calls import BATCH_SIZE
 from headrace._eager.containers import Batch, Tensor
-from headrace._eager.context import EvalContext
+from headrace._eager.context import EvalContext, entering
 from headrace._eager.devices import gpu_for
 from headrace._eager.reporting import Reporting
 from headrace._eager.rng import get_default_rng
@@ -131,7 +130,7 @@ class Reader:
         Each is a tuple of outputs, or a dict. The iterator goes on after an error.
         `capture` has no effect.
         """
-        with self._reporting, ctx or contextlib.nullcontext():
+        with self._reporting, entering(ctx):
             size = self._chosen_size(batch_size)
             self._built(size or 1)
             return map(self._step, itertools.repeat(size, self._steps_in_epoch(size or 1)))

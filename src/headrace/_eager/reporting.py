@@ -25,7 +25,10 @@ class Reporting:
         error._blame(self._title, _CallSite.here())
         error.operator = error.operator and _FUNCTION.sub("ndd.", error.operator)
         advice = _ON_ERROR.sub("Or catch the error, and go on.", error.advice or "")
-        error.advice = _FUNCTION.sub("ndd.", advice) or None
+        error.advice = (
+            _FUNCTION.sub("ndd.", advice.replace("fn.external_source", "ndd.tensor")) or None
+        )
         error.reason = error.reason.replace("cannot be a DataNode", "cannot be a Batch")
+        error.reason = error.reason.replace("a DataNode or numbers", "a Tensor, a Batch or numbers")
         if error is not failure:
             raise error from None
