@@ -264,3 +264,13 @@ def test_an_interrupted_check_is_neither_sound_nor_bad(photos, monkeypatch):
 
     monkeypatch.setattr("headrace._cli.survey.findings.Findings.absorb", interrupt)
     assert invoke(photos, "--device=cpu", status=130).stdout == ""
+
+
+def test_an_option_without_effect_gets_a_note(photos):
+    notes = check(photos, "--feature=x", "--file-root=y", status=0)["notes"]
+    assert [note.split()[0] for note in notes] == ["--feature", "--file-root"]
+
+
+def test_a_fault_of_the_check_is_not_a_bad_sample(photos, monkeypatch):
+    monkeypatch.setattr(EncodedImages, "limit_pixels", lambda *_: 1 / 0)
+    assert "ZeroDivisionError" in invoke(photos, "--device=cpu", status=2).stderr

@@ -88,3 +88,18 @@ for words in ([], *([name] for name in main.commands)):
 assert not {"numpy", "headrace._native"} & sys.modules.keys()
 """
     assert "Usage: " in python(code)
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("preview a.py:f -o ./a.py", "overwrite the program"),
+        ("profile a.py:f --trace a.py", "overwrite the program"),
+        ("profile a.py:f --step-ms nan", "must be numbers"),
+    ],
+)
+def test_a_slip_in_the_command_runs_nothing(tmp_path, monkeypatch, words, complaint):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.py").write_text("1 / 0")
+    result = CliRunner().invoke(main, words.split())
+    assert (result.exit_code, complaint in result.stderr) == (2, True)

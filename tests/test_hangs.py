@@ -12,12 +12,15 @@ import numpy as np
 import pytest
 import stuck
 from archives import pairs, write_tar
+from click.testing import CliRunner
 from frameworks import plugin
 from helpers import python
 from servers import client_environment
 from stuck import pipeline, silent_server, stuck_at
 
+import headrace.experimental.dynamic as ndd
 from headrace import fn
+from headrace._cli import main
 from headrace._threads import Threads
 from headrace.errors import ArgumentError, Error, HeadraceWarning, SampleError
 
@@ -191,6 +194,14 @@ def test_a_stalled_request_is_named_without_its_token(silent, impatient):
         warnings.filterwarnings("ignore", "(?s)(?!.*file: )")  # the client is still being imported
         with pytest.raises(HeadraceWarning, match=rf"(?s)io.file.read.*file: +{silent}/a.jpg\n"):
             pipe.run()
+
+
+def test_the_tools_and_an_eager_checkpoint_wait_aside_for_a_store(silent, impatient):
+    """Only such a wait can warn, or be ended by Ctrl-C."""
+    for words in (["check", f"{silent}/a.tar"], ["index", "s3://bucket/*.tar"]):
+        assert "The pipeline has waited" in CliRunner().invoke(main, words).stderr
+    with pytest.raises(HeadraceWarning, match=rf"(?s)for a checkpoint.*file: +{silent}/state\n"):
+        ndd.checkpoint.Checkpoint().load(f"{silent}/state")
 
 
 def test_a_stalled_build_is_named_and_can_be_tried_again(tmp_path, impatient):

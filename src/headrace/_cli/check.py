@@ -135,12 +135,14 @@ def check(
     from headrace._cli.survey.running import choose_device, try_all
     from headrace._cli.survey.search import Search
     from headrace._ranks import usable_cores
+    from headrace._runtime.stalls import Whereabouts, run_aside
 
     findings, start = Findings(), time.monotonic()
     with ending_with(NotDone):
         gpu = choose_device(device, findings)
         forced = Kind[kind.upper()] if kind else None
-        sources = Search(findings, forced, features, file_root).run(patterns)
+        search = Search(findings, forced, features, file_root)
+        sources = run_aside(lambda: search.run(patterns), "the data set's files", Whereabouts(None))
         if not findings.bad and not any(source.samples for source in sources):
             raise NotDone(printable(" ".join(["No samples were found.", *findings.notes])))
         try_all(sources, findings, gpu, threads or usable_cores(), max_image_pixels)

@@ -77,11 +77,12 @@ def index(files: tuple[str, ...], output_dir: str | None, as_json: bool) -> None
     part.tar gets part.idx. Headrace itself needs no index files, but with them no machine has to
     walk through the archives.
     """
+    from headrace._runtime.stalls import Whereabouts, run_aside
     from headrace._storage import access
 
     results = []
     with ending_with(click.ClickException):
-        jobs = _jobs(files, output_dir)
+        jobs = run_aside(lambda: _jobs(files, output_dir), "the list of files", Whereabouts(None))
         with progress("Indexing", len(jobs)) as advance:
             for result in access.each_concurrently(_write_index, jobs, 16):
                 results.append(result)

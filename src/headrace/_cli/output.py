@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -65,3 +66,8 @@ def ending_with(failure: type[click.ClickException]) -> Iterator[None]:
     except KeyboardInterrupt:
         say("Interrupted.", err=True)
         raise SystemExit(INTERRUPTED) from None
+    except (click.ClickException, click.Abort, click.exceptions.Exit):
+        raise
+    except Exception:  # a fault of ours must not pass for a finding
+        traceback.print_exc()
+        raise SystemExit(failure.exit_code) from None

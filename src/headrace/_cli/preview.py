@@ -35,6 +35,7 @@ def preview(target: Target, output: str, samples: int) -> None:
     from headrace._cli.page.recording import Recording
     from headrace._storage import access
 
+    target.refuse_to_overwrite(output)
     with ending_with(click.ClickException), user_code():
         pipeline = target.create(max(_DEFAULT_BATCH_SIZE, samples))
         try:

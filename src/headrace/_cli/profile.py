@@ -1,5 +1,6 @@
 """`headrace profile`."""
 
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -108,6 +109,9 @@ def profile(
     FUNCTION makes the pipeline, as one with @pipeline_def does. If that has no batch size, it gets
     64. The exit status is 1 if the pipeline fails, and 2 for a mistake in the command.
     """
+    if math.isnan(seconds + step_ms):  # click's ranges let it through
+        raise click.UsageError("--seconds and --step-ms must be numbers.")
+    target.refuse_to_overwrite(trace)
     with ending_with(click.ClickException), user_code():
         pipeline = target.create(_DEFAULT_BATCH_SIZE)
         try:

@@ -87,6 +87,10 @@ class Target:
     def __str__(self) -> str:
         return f"{self.path}:{self.name}"
 
+    def refuse_to_overwrite(self, output: str | None) -> None:
+        if output and os.path.exists(output) and os.path.samefile(output, self.path):
+            raise click.UsageError(f"Writing to {output} would overwrite the program itself.")
+
     def create(self, default_batch_size: int, **defaults: Any) -> "Pipeline":
         """A new pipeline, not built yet. Call this, and run it, inside `user_code`.
 

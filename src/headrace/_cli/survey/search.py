@@ -57,6 +57,8 @@ class Search:
         if self._files:
             self._add_files("", self._files, with_classes=False)
         self._add_archives()
+        if self._file_root and not any(extension_of(path) in _LISTS for path in named):
+            self._findings.notes.append("--file-root had no effect, since no PATH is a file list.")
         return self._sources
 
     def _add(self, path: str) -> None:
@@ -169,6 +171,8 @@ class Search:
                 else "No TFRecord feature holds encoded files, so only the records were checked."
             )
             self._sources += (sources.of_tfrecord(archive, schema) for archive in examples)
+        elif self._features:
+            self._findings.notes.append("--feature had no effect, since there is no TFRecord file.")
         for container, archive in walked:
             if isinstance(container, Tar):
                 self._sources.append(sources.of_tar(archive, self._kind, self._findings))
