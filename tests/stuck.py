@@ -11,7 +11,7 @@ from pathlib import Path
 from archives import write_tar
 from servers import client_environment
 
-from headrace import Pipeline, fn
+from headrace import Pipeline, _native, fn
 from headrace.plugin.base_iterator import _DaliBaseIterator
 
 
@@ -102,7 +102,7 @@ def _compiling(folder, work):
     from headrace._cuda import compiler
 
     os.environ["HEADRACE_CACHE_DIR"] = folder
-    compiler._load_nvrtc()
+    _started = compiler._load_nvrtc(), _native.Gpu(0)
     press_ctrl_c_soon()
     try:
         work()
