@@ -59,44 +59,52 @@ void decode_group_on_gpu(Lane& lane, DecodeBatch& batch, std::vector<size_t>& qu
     void *staging, *target;
   };
   GpuCall call(lane);
-  GpuJpegDecoder decoder(call, batch);
+  BaselineDecoder baseline(call, batch);
+  ProgressiveDecoder progressive(call, batch);
   std::vector<HostJob> host_jobs;
   std::vector<Plane> planes;
   auto next = queue.begin();
   for (; next != queue.end() && call.device().taken() + call.pinned().taken() < kGroupScratch;
        ++next) {
     const size_t i = *next, size = batch.packed_size(i);
-    void* target = batch.only_crops ? reinterpret_cast<void*>(batch.planes[i].target)
-                                    : call.device().take<char>(size);
-    batch.attach(i, batch.packed(i, target));
-    planes.push_back(batch.planes[i]);
-    if (batch.region(i).empty()) continue;
-    if (batch.images[i].route == kGpuJpeg) {
-      decoder.add(i, target);
+    void* target = batch.only_crops ? reinterpret_cast<void*>(batch.planes[i].target) : nullptr;
+    if (size > 0 && batch.images[i].route == kGpuJpeg) {
+      batch.attach(i, baseline.add(i, target));
+    } else if (size > 0 && batch.images[i].route == kGpuProgressive) {
+      batch.attach(i, progressive.add(i, target));
     } else {
-      host_jobs.push_back({i, call.pinned().take<char>(size), target});
+      if (!target) target = call.device().take<char>(size);
+      batch.attach(i, batch.packed(i, target));
+      if (size > 0) host_jobs.push_back({i, call.pinned().take<char>(size), target});
     }
+    planes.push_back(batch.planes[i]);
   }
   queue.erase(queue.begin(), next);
 
-  decoder.launch();
-  if (!host_jobs.empty()) {
+  baseline.launch();
+  if (const size_t jobs = host_jobs.size() + progressive.size()) {
     call.submit();  // the kernels run while the threads decode the other files
-    lane.for_each(host_jobs.size(), [&](size_t j) {
+    lane.for_each(jobs, [&](size_t j) {
+      if (j >= host_jobs.size()) return progressive.read(j - host_jobs.size());
       PixelView pixels;
       const HostJob& job = host_jobs[j];
       problems[job.sample] = decode_on_host(batch, job.sample, job.staging, pixels);
     });
+    progressive.launch();
     for (const HostJob& job : host_jobs)
       call.copy(job.target, job.staging, batch.packed_size(job.sample));
   }
   if (!batch.only_crops) launch_transform(call, planes, batch.recipe);
   call.submit();
-  decoder.fetch_status();
+  baseline.fetch_status();
+  progressive.fetch_status();
   call.finish();
 
-  for (const size_t i : decoder.handed_back()) {
+  std::vector<size_t> handed_back = baseline.handed_back();
+  for (const size_t i : progressive.handed_back()) handed_back.push_back(i);
+  for (const size_t i : handed_back) {
     batch.images[i].route = kLibjpeg;
+    batch.images[i].header.note = "irregular JPEG";
     if (has_libjpeg()) {
       queue.push_back(i);
     } else {

@@ -14,7 +14,7 @@ struct PixelView {
   i32 type, channels;
 };
 
-enum Route : i32 { kGpuJpeg, kLibjpeg, kPixels };
+enum Route : i32 { kGpuJpeg, kGpuProgressive, kLibjpeg, kPixels };
 
 // A sample's file, and how to get its pixels.
 struct EncodedImage {

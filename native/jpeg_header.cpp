@@ -9,27 +9,8 @@
 namespace headrace {
 namespace {
 
-constexpr u8 kSof0 = 0xC0, kSof1 = 0xC1, kDht = 0xC4, kJpg = 0xC8, kDac = 0xCC, kSof15 = 0xCF;
-constexpr u8 kRst0 = 0xD0, kRst7 = 0xD7, kSoi = 0xD8, kEoi = 0xD9, kSos = 0xDA, kDqt = 0xDB;
-constexpr u8 kDri = 0xDD, kApp0 = 0xE0, kApp1 = 0xE1, kApp14 = 0xEE, kApp15 = 0xEF, kCom = 0xFE;
-
 constexpr const char* kCutOff = "the JPEG file is cut off before its image data";
 constexpr const char* kIrregular = "irregular JPEG";
-
-u32 big_endian(const u8* bytes) { return bytes[0] << 8 | bytes[1]; }
-
-bool is_valid_huffman(const u8* table, bool is_dc) {
-  u32 next_code = 0, symbols = 0;
-  for (u32 length = 1; length <= 16; ++length) {
-    next_code = 2 * next_code + table[length - 1];
-    symbols += table[length - 1];
-    if (next_code >= 1u << length) return false;
-  }
-  for (u32 i = 0; is_dc && i < symbols; ++i) {
-    if (table[16 + i] > 15) return false;
-  }
-  return true;
-}
 
 class Parser {
  public:
@@ -52,7 +33,7 @@ class Parser {
       if (const char* problem = read_segment(marker, data + at + 2, length - 2)) return problem;
       at += length;
       if (marker == kSos) {
-        header_.scan_offset = at;
+        header_.scan_offset = at, header_.first_scan_marker = at - length - 2;
         find_end();
         classify();
         return nullptr;
@@ -67,7 +48,7 @@ class Parser {
     };
     if (marker == kSos) return read_scan(body, size);
     if (marker == kDht) {
-      read_huffman(body, size);
+      irregular_ |= !read_huffman_tables(body, size, header_.huffman);
     } else if (marker >= kSof0 && marker <= kSof15 && marker != kJpg && marker != kDac) {
       return read_frame(marker, body, size);
     } else if (marker == kDqt) {
@@ -102,19 +83,9 @@ class Parser {
     for (i32 c = 0; c < header_.components; ++c) {
       const u8* entry = body + 6 + 3 * c;
       header_.component[c] = {entry[0], entry[1] >> 4, entry[1] & 15, entry[2], 0, 0};
+      for (i32 other = 0; other < c; ++other) irregular_ |= header_.component[other].id == entry[0];
     }
     return nullptr;
-  }
-
-  void read_huffman(const u8* body, size_t size) {
-    while (size > 16) {
-      size_t symbols = 0;
-      for (int i = 1; i <= 16; ++i) symbols += body[i];
-      if (symbols > 256 || 17 + symbols > size || body[0] & ~0x13) break;
-      header_.huffman[body[0] >> 4][body[0] & 3] = body + 1;
-      body += 17 + symbols, size -= 17 + symbols;
-    }
-    irregular_ |= size != 0;
   }
 
   void read_quantization(const u8* body, size_t size) {
@@ -131,12 +102,11 @@ class Parser {
   const char* read_scan(const u8* body, size_t size) {
     if (!frame_) return "the JPEG header is damaged: it gives no image size";
     if (size < 1 || size != 4 + 2u * body[0]) return "the JPEG header is damaged";
+    if (frame_ == kSof2) return nullptr;  // read_progressive() looks at all its scans
     interleaved_ = body[0] == header_.components;
     for (i32 c = 0; interleaved_ && c < header_.components; ++c) {
       JpegHeader::Component& component = header_.component[c];
       irregular_ |= body[1 + 2 * c] != component.id;
-      for (i32 other = 0; other < c; ++other)
-        irregular_ |= header_.component[other].id == component.id;
       component.dc_table = body[2 + 2 * c] >> 4;
       component.ac_table = body[2 + 2 * c] & 15;
     }
@@ -166,6 +136,10 @@ class Parser {
     if (lossless || header_.precision != 8) {
       header_.kind = JpegKind::kExotic;
       header_.note = lossless ? "lossless JPEG" : "12-bit JPEG";
+    } else if (frame_ == kSof2) {
+      const bool is_regular = header_.has_end_marker && !pixel_obstacle();
+      header_.kind = is_regular ? JpegKind::kProgressive : JpegKind::kEightBit;
+      header_.note = "progressive JPEG";
     } else if (const char* obstacle = gpu_obstacle()) {
       header_.kind = JpegKind::kEightBit;
       header_.note = obstacle;
@@ -177,8 +151,21 @@ class Parser {
   const char* gpu_obstacle() const {
     if (frame_ > kJpg) return "arithmetic-coded JPEG";
     if (frame_ != kSof0 && frame_ != kSof1) return "progressive JPEG";
+    if (!interleaved_ && header_.components != 4) return "JPEG with several scans";
+    if (const char* obstacle = pixel_obstacle()) return obstacle;
+    for (i32 c = 0; c < header_.components; ++c) {
+      const JpegHeader::Component& own = header_.component[c];
+      if (own.dc_table > 1 || own.ac_table > 1) return kIrregular;
+      const u8 *dc = header_.huffman[0][own.dc_table], *ac = header_.huffman[1][own.ac_table];
+      if (!dc || !ac || !is_valid_huffman(dc, true) || !is_valid_huffman(ac, false))
+        return kIrregular;
+    }
+    return nullptr;
+  }
+
+  // What keeps the kernels from making pixels of the coefficients.
+  const char* pixel_obstacle() const {
     if (header_.components == 4) return "CMYK JPEG";
-    if (!interleaved_) return "JPEG with several scans";
     const JpegHeader::Component* component = header_.component;
     if (header_.components == 3 && !jfif_) {
       const bool named_rgb =
@@ -189,10 +176,7 @@ class Parser {
       const auto& [id, across, down, quantization, dc_table, ac_table] = component[c];
       const i32 most = header_.components == 1 ? 4 : c == 0 ? 2 : 1;
       if (across < 1 || across > most || down < 1 || down > most) return "JPEG with odd sampling";
-      if (quantization > 3 || dc_table > 1 || ac_table > 1) return kIrregular;
-      const u8 *dc = header_.huffman[0][dc_table], *ac = header_.huffman[1][ac_table];
-      if (!header_.quantization[quantization].values || !dc || !ac) return kIrregular;
-      if (!is_valid_huffman(dc, true) || !is_valid_huffman(ac, false)) return kIrregular;
+      if (quantization > 3 || !header_.quantization[quantization].values) return kIrregular;
     }
     // The kernels count bits in 32-bit numbers; 65,500 pixels is libjpeg's limit.
     if (header_.size >> 28 || greater(header_.height, header_.width) > 65500) return "huge JPEG";
@@ -206,6 +190,30 @@ class Parser {
 };
 
 }  // namespace
+
+bool is_valid_huffman(const u8* table, bool is_dc) {
+  u32 next_code = 0, symbols = 0;
+  for (u32 length = 1; length <= 16; ++length) {
+    next_code = 2 * next_code + table[length - 1];
+    symbols += table[length - 1];
+    if (next_code >= 1u << length) return false;
+  }
+  for (u32 i = 0; is_dc && i < symbols; ++i) {
+    if (table[16 + i] > 15) return false;
+  }
+  return true;
+}
+
+bool read_huffman_tables(const u8* body, size_t size, HuffmanTables& tables) {
+  while (size > 16) {
+    size_t symbols = 0;
+    for (int i = 1; i <= 16; ++i) symbols += body[i];
+    if (symbols > 256 || 17 + symbols > size || body[0] & ~0x13) break;
+    tables[body[0] >> 4][body[0] & 3] = body + 1;
+    body += 17 + symbols, size -= 17 + symbols;
+  }
+  return size == 0;
+}
 
 JpegHeader read_jpeg_header(const u8* data, size_t size) {
   JpegHeader header;

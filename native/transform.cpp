@@ -5,6 +5,19 @@
 namespace headrace {
 namespace {
 
+constexpr char kShrinkKernel[] = "shrink_rgb8";
+
+bool shrinks_much(const std::vector<Plane>& planes) {
+  constexpr double kManyTaps = 40;
+  double excess = 0;
+  for (const Plane& plane : planes) {
+    if (tap_count(plane.x) > kShrinkSpan / 2) return false;
+    const double taps = double(tap_count(plane.y)) * tap_count(plane.x);
+    excess += (taps - kManyTaps) * plane.y.size * plane.x.size;
+  }
+  return excess > 0;
+}
+
 const char* choose_kernel(const std::vector<Plane>& planes, const Recipe& recipe) {
   if (!fits_float(recipe.source_type) ||
       !std::all_of(recipe.types, recipe.types + recipe.steps + 1, fits_float)) {
@@ -13,8 +26,8 @@ const char* choose_kernel(const std::vector<Plane>& planes, const Recipe& recipe
   const bool packed_rgb = std::all_of(planes.begin(), planes.end(), [](const Plane& plane) {
     return plane.channels == 3 && plane.source_stride[1] == 3 && plane.source_stride[2] == 1;
   });
-  return recipe.resample && recipe.source_type == kU8 && packed_rgb ? "resample_rgb8"
-                                                                    : "transform_narrow";
+  if (!recipe.resample || recipe.source_type != kU8 || !packed_rgb) return "transform_narrow";
+  return shrinks_much(planes) ? kShrinkKernel : "resample_rgb8";
 }
 
 AxisTaps reserve_taps(Scratch& scratch, const Axis& axis) {
@@ -44,10 +57,12 @@ void launch_transform(GpuCall& call, const std::vector<Plane>& planes, Recipe re
     params.taps = call.describe(taps);
     call.launch("transform", "transform_taps", planes.size(), kTransformThreads, params);
   }
-  const u32 tiles = call.tile(params.tiles, planes.size(), [&](size_t i) {
+  const char* kernel = choose_kernel(planes, recipe);
+  const u32 tiles = call.tile(params.tiles, planes.size(), [&](size_t i) -> i64 {
+    if (kernel == kShrinkKernel) return planes[i].y.size;
     return ceil_div<i64>(i64(planes[i].y.size) * planes[i].x.size, kTransformTile);
   });
-  call.launch("transform", choose_kernel(planes, recipe), tiles, kTransformThreads, params);
+  call.launch("transform", kernel, tiles, kTransformThreads, params);
 }
 
 void transform(Lane& lane, bool on_gpu, const std::vector<Plane>& planes, const Recipe& recipe) {

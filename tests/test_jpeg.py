@@ -87,6 +87,35 @@ def test_restart_markers(device, subsampling):
     assert_exact_and_native([*files, encode(image[..., :1], restart_marker_blocks=3)], device)
 
 
+@pytest.mark.parametrize("options", [{}, {"restart_marker_blocks": 2}, {"restart_marker_rows": 9}])
+def test_scans_that_span_many_thread_blocks(device, options):
+    files = [
+        encode(picture(300, 340, noise=60), quality=98, subsampling=s, **options) for s in (0, 2)
+    ]
+    assert min(map(len, files)) > 100_000
+    # What follows a marker is no part of the scan, however long it is.
+    comment = b"\xff\xfe\xff\xff" + b"\xff\xd3\xff\x00x" * 13106 + b"end"
+    assert_exact_and_native([*files, files[0][:-2] + comment + b"\xff\xd9"], device)
+
+
+@pytest.mark.libjpeg
+@pytest.mark.parametrize("options", [{}, {"restart_marker_blocks": 3}])
+def test_progressive_files(device, options):
+    shapes = [(1, 1, 85, 9), (9, 23, 100, 90), (40, 17, 30, 0), (67, 90, 95, 40), (70, 75, 100, 5)]
+    images = [(picture(h, w, noise=noise), quality) for h, w, quality, noise in shapes]
+    files = [
+        encode(image[..., :channels], quality=q, subsampling=s, progressive=True, **options)
+        for image, q in images
+        for channels, s in [(3, 0), (3, 1), (3, 2), (1, 0), (1, 2)]
+    ]
+    pipe = build(lambda x: fn.decoders.image(x, device=decoder_device(device)), files)
+    assert_same(samples(pipe.run()[0]), [pillow_decode(file) for file in files])
+    if device == "gpu":  # none was irregular, and so left to libjpeg
+        assert pipe.stats()["cpu_fallbacks"] == {"progressive JPEG": len(files)}
+    gray = {"output_type": types.GRAY}
+    assert_same(decode(files, device, **gray), decode(files, "cpu", **gray))
+
+
 def test_sixteen_bit_quantization_tables(device):
     assert_exact_and_native([encode(picture(50, 60), qtables=[[8] + [300] * 63] * 2)], device)
 
@@ -111,6 +140,8 @@ def test_a_region_equals_that_part_of_the_whole(device, sampling):
     whole = pillow_decode(file)
     expected = [whole[a[0] : b[0], a[1] : b[1]] for a, b in zip(starts, ends, strict=True)]
     assert_same(run(graph, [file] * count, starts, ends), expected)
+    mirrored = run(lambda *inputs: fn.flip(graph(*inputs)), [file] * count, starts, ends)
+    assert_same(mirrored, [image[:, ::-1] for image in expected])
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])

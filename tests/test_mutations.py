@@ -23,6 +23,7 @@ JPEGS = [
     encode(IMAGE, restart_marker_rows=1, subsampling=0, quality=95),
     encode(IMAGE, orientation=6),
     encode(IMAGE, progressive=True),
+    encode(IMAGE, progressive=True, restart_marker_blocks=5, subsampling=0, quality=95),
     encode(Image.fromarray(picture(20, 20, 4), "CMYK")),
     imagecodecs.jpeg8_encode(IMAGE, subsampling="440"),
 ]

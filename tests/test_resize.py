@@ -59,6 +59,21 @@ def test_both_devices_give_the_same_bits(interp, dtype):
         assert_same(run(graph, batch, device="gpu"), run(graph, batch))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("interp", [types.INTERP_LINEAR, types.INTERP_LANCZOS3])
+@pytest.mark.parametrize("roi", [{}, {"roi_start": [0.9, 1], "roi_end": [0.1, 0.05]}])
+def test_strong_shrinking_gives_the_same_bits_on_both_devices(interp, roi):
+    images = [picture(90, 4700), picture(300, 40, seed=1), picture(5, 9)]
+
+    def graph(x):
+        x = fn.resize(x, size=[4, 290], interp_type=interp, roi_relative=True, **roi)
+        return fn.crop_mirror_normalize(
+            x, crop=[6, 300], out_of_bounds_policy="pad", fill_values=7, mirror=1, std=[3, 5, 7]
+        )
+
+    assert_same(*(run(graph, images, layout="HWC", device=device) for device in ("gpu", "cpu")))
+
+
 def test_clips_volumes_and_channel_first_layouts(device):
     clip = np.stack([picture(20, 30, seed=i) for i in range(4)])
 

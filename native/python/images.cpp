@@ -18,11 +18,17 @@ class Images {
   Images(u64 address, nb::handle py_sizes, i32 color_space, bool adjust_orientation)
       : color_space_(color_space), adjust_orientation_(adjust_orientation) {
     const Records<const i64> sizes(py_sizes);
-    const nb::gil_scoped_release unlocked;
     images_.resize(sizes.size());
-    // A header takes less time than waking a thread for it would.
-    for (size_t i = 0; i < sizes.size(); address += sizes[i++]) {
-      images_[i].header = read_jpeg_header(reinterpret_cast<const u8*>(address), sizes[i]);
+    // The usual headers take less time than waking a thread, or than getting the GIL back.
+    const double patience = monotonic_seconds() + 3e-4;
+    std::optional<nb::gil_scoped_release> unlocked;
+    const u8* file = reinterpret_cast<const u8*>(address);
+    for (size_t i = 0; i < sizes.size(); file += sizes[i++]) {
+      if (!unlocked && monotonic_seconds() > patience) unlocked.emplace();
+      // No cache has the files. The lines where the next one starts hold this one's end too.
+      for (i64 at = -64; i + 1 < sizes.size() && at < 640; at += 64)
+        __builtin_prefetch(file + sizes[i] + at);
+      images_[i].header = read_jpeg_header(file, sizes[i]);
       if (!adjust_orientation) images_[i].header.orientation = 1;
     }
   }
@@ -63,10 +69,12 @@ class Images {
   // Gives the samples that need set_pixels().
   std::vector<size_t> choose_routes(bool on_gpu) {
     for (EncodedImage& image : images_) {
-      const bool baseline = image.header.kind == JpegKind::kBaseline;
-      if (has_libjpeg() && (baseline || image.header.kind == JpegKind::kEightBit))
-        image.route = kLibjpeg;
-      if (on_gpu && baseline) image.route = kGpuJpeg;
+      const JpegKind kind = image.header.kind;
+      if (on_gpu && kind == JpegKind::kBaseline) {
+        image.route = kGpuJpeg;
+      } else if (has_libjpeg() && kind >= JpegKind::kBaseline && kind <= JpegKind::kEightBit) {
+        image.route = on_gpu && kind == JpegKind::kProgressive ? kGpuProgressive : kLibjpeg;
+      }
     }
     return select([](const EncodedImage& image) { return image.route == kPixels; });
   }

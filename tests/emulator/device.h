@@ -124,6 +124,15 @@ inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
   return (uint64_t(high) << 32 | low) << shift % 32 >> 32;
 }
 
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) {
+    result |= unsigned(uint8_t((uint64_t(high) << 32 | low) >> 8 * (selectors >> 4 * i & 7)))
+              << 8 * i;
+  }
+  return result;
+}
+
 inline int __popc(unsigned value) { return __builtin_popcount(value); }
 inline int __ffs(unsigned value) { return __builtin_ffs(value); }
 inline unsigned atomicAdd(unsigned* at, unsigned value) { return std::exchange(*at, *at + value); }

@@ -19,7 +19,14 @@ KERNELS = Path(__file__).parent / "kernels"
 
 # Fused multiply-adds would round differently from the CPU code.
 _OPTIONS = ("--std=c++17", "-default-device", "--fmad=false", "--generate-line-info")
-_USUAL_MODULES = ("jpeg_entropy", "jpeg_pixels", "jpeg_unstuff", "transform")
+_USUAL_MODULES = (
+    "jpeg_blocks",
+    "jpeg_color",
+    "jpeg_entropy",
+    "jpeg_tables",
+    "jpeg_unstuff",
+    "transform",
+)
 
 # The compilations under way, by their place in the cache. They outlast a Ctrl-C.
 _jobs: dict[Path, Future[bytes]] = {}

@@ -109,7 +109,7 @@ class EncodedImages:
     def _why_not_gpu(self, i: int) -> str:
         if i in self._other_formats:
             return self._other_formats[i].format
-        return self._images.header(i).note or "irregular JPEG"
+        return self._images.header(i).note
 
     def _header(self, i: int) -> Header:
         if i in self._other_formats:

@@ -56,6 +56,16 @@ HR_INLINE To bit_cast(From from) {
   return both.to;
 }
 
+// The compiler must assume that a pointer which was read from memory leads into shared memory, and
+// then keeps the loads through it in order with the stores there.
+template <class T>
+HR_INLINE T* in_global(T* pointer) {
+#ifdef __CUDACC__
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
 // A launch over ragged work. Item i owns the thread blocks from first_tile[i] to first_tile[i + 1].
 struct Tiles {
   const u32* first_tile;

@@ -15,6 +15,7 @@ struct Symbol {
 
   HR_INLINE u32 bits() const { return packed & 31; }  // code and value together
   HR_INLINE u32 value_bits() const { return packed >> 5 & 15; }
+  HR_INLINE u32 code_bits() const { return bits() - value_bits(); }
   HR_INLINE u32 advance() const { return packed >> 9; }  // in coefficients
 
   // The coefficient, from the 32 bits that start with this symbol.
@@ -39,25 +40,42 @@ HR_INLINE Symbol search_symbol(const HuffmanSpec& spec, bool is_dc, u32 next16, 
   return {longest == 16 ? Symbol::kInvalid : 0};
 }
 
-constexpr u32 kShortEntries = kLongCodesBegin >> 6;
+// What a walker adds to its cursor to get past one or more AC symbols: the bits, and from bit 16 on
+// the coefficients. A table entry holds two in four bytes: that of the next symbol, and that of all
+// symbols which the index shows. Zero stands for a code that is invalid, or too long for the table.
+struct Stride {
+  static constexpr u32 kEndOfBlock = 128;
 
-HR_INLINE u16 lookup_entry(const HuffmanSpec& spec, bool is_dc, u32 index) {
-  if (index < kShortEntries) return search_symbol(spec, is_dc, index << 6, 10).packed;
-  return search_symbol(spec, is_dc, (index - kShortEntries + kLongCodesBegin) & 0xFFFF, 16).packed;
+  HR_INLINE static u32 of(Symbol symbol) {
+    const u32 advance = symbol.advance();
+    return symbol.bits() | (advance == Symbol::kEndOfBlock ? kEndOfBlock : advance) << 16;
+  }
+  HR_INLINE static u32 entry(u32 one, u32 several) { return one | several << 8; }
+  HR_INLINE static u32 one(u32 entry) { return entry & 0x00FF00FF; }
+  HR_INLINE static u32 several(u32 entry) { return __byte_perm(entry, 0, 0x4341); }
+};
+
+constexpr u32 kAcIndexBits = 10;
+constexpr u32 kShortEntries = kLongCodesBegin >> (16 - kAcIndexBits);
+
+HR_INLINE u32 ac_index(u32 window) {
+  return greater<i32>(window >> (32 - kAcIndexBits),
+                      (window >> 16) - (kLongCodesBegin - kShortEntries));
 }
 
-// `lookup` is the table of image.huffman[table].
-HR_INLINE Symbol next_symbol(const JpegImage& image, const u16* lookup, u32 table, u32 window) {
-  const i32 next16 = window >> 16;
-  const u32 packed = lookup[greater(next16 >> 6, next16 - i32(kLongCodesBegin - kShortEntries))];
-  return packed ? Symbol{packed} : search_symbol(image.huffman[table], table < 2, next16, 16);
+// For a code that the table of image.huffman[table] does not have.
+HR_CALLED Symbol rare_symbol(const JpegImage& image, u32 table, u32 window) {
+  return search_symbol(image.huffman[table], table < 2, window >> 16, 16);
 }
 
-// Copies lookup tables into shared memory. The caller synchronises.
-template <u32 Threads>
-HR_INLINE void stage_lookup(u16* shared, const u16* lookup, u32 tables) {
-  for (u32 i = threadIdx.x; i < tables * kLookupSize / 8; i += Threads) {
-    reinterpret_cast<uint4*>(shared)[i] = reinterpret_cast<const uint4*>(lookup)[i];
+// Copies tables into shared memory. The caller synchronises.
+template <u32 Threads, class Tables>
+HR_INLINE void stage_tables(Tables& shared, const Tables* tables) {
+  const uint4* source = reinterpret_cast<const uint4*>(in_global(tables));
+  HR_UNROLL
+  for (u32 base = 0; base < sizeof(Tables) / 16; base += Threads) {
+    const u32 i = base + threadIdx.x;
+    if (i < sizeof(Tables) / 16) reinterpret_cast<uint4*>(&shared)[i] = source[i];
   }
 }
 

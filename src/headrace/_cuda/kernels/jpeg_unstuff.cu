@@ -1,6 +1,6 @@
-// First JPEG step: strips stuffing and markers from the scan, and cuts it into pieces.
+// Strips stuffing and markers from a JPEG scan, and notes where its restart intervals begin.
 #include "block_scan.cuh"
-#include "huffman.cuh"
+#include "jpeg.cuh"
 
 namespace headrace {
 
@@ -22,6 +22,7 @@ struct ScanChunk {
   u32 data, restarts, other_markers;  // a marker counts at its second byte
 
   HR_INLINE u8 byte(u32 i) const { return words[i / 4] >> 8 * (i % 4); }
+  HR_INLINE u32 counts() const { return __popc(data) | __popc(restarts) << 16; }
 };
 
 // `at` is a multiple of 16; the scan lies from begin to end.
@@ -44,111 +45,119 @@ HR_INLINE ScanChunk read_chunk(const u8* base, u32 at, u32 begin, u32 end) {
   return chunk;
 }
 
-// Writes image.words, and notes where the restart intervals begin.
-HR_INLINE void unstuff(const JpegImage& image, u32& failed) {
-  constexpr u32 kRound = 16 * kUnstuffThreads;
-  __shared__ u32 staged[kRound / 4 + 2];
-  __shared__ u32 first_marker;
-  u8* staged_bytes = reinterpret_cast<u8*>(staged);
-  const u32 begin = reinterpret_cast<u64>(image.scan) % 16, end = begin + image.scan_bytes;
-  const u8* base = image.scan - begin;
-  if (threadIdx.x == 0) first_marker = ~0u;
-  __syncthreads();
+constexpr u32 kRoundBytes = 16 * kUnstuffThreads;
 
-  u32 length = 0, restarts = 0;
-  for (u32 round = 0; round < end; round += kRound) {
+// Calls body(chunk, its bytes) once a round in every thread, up to the first marker that is no
+// restart. Returns whether the section has one.
+template <class Body>
+HR_INLINE bool for_each_chunk(const JpegImage& image, u32 section, Body body) {
+  __shared__ u32 first_marker;
+  const u32 begin = reinterpret_cast<u64>(image.scan) % 16, end = begin + image.scan_bytes;
+  const u8* base = in_global(image.scan) - begin;
+  if (threadIdx.x == 0) first_marker = ~0u;
+  const u32 section_end = lesser(end, (section + 1) * kSectionBytes);
+  for (u32 round = section * kSectionBytes; round < section_end; round += kRoundBytes) {
     const u32 at = round + 16 * threadIdx.x;
     ScanChunk chunk = read_chunk(base, at, begin, end);
-    if (chunk.other_markers) atomicMin(&first_marker, at + __ffs(chunk.other_markers) - 1);
-    __syncthreads();
-    const u32 stop = first_marker;
-    const u32 before_stop = (1u << (stop > at ? lesser(stop - at, 16u) : 0)) - 1;
-    chunk.data &= before_stop;
-    chunk.restarts &= before_stop;
+    const bool is_last = __syncthreads_or(chunk.other_markers != 0);
+    if (is_last) {
+      if (chunk.other_markers) atomicMin(&first_marker, at + __ffs(chunk.other_markers) - 1);
+      __syncthreads();
+      const u32 before = (1u << (first_marker > at ? lesser(first_marker - at, 16u) : 0)) - 1;
+      chunk.data &= before;
+      chunk.restarts &= before;
+    }
+    body(chunk, base + at);
+    if (is_last) return true;
+  }
+  return false;
+}
 
+// One block for each section but an image's last.
+HR_KERNEL(jpeg_measure, kUnstuffThreads, JpegParams) {
+  u32 section = blockIdx.x;
+  const JpegImage& image = params.images[params.tiles.locate(section)];
+  u32 counts = 0, totals;
+  const bool ends_scan = for_each_chunk(
+      image, section, [&](const ScanChunk& chunk, const u8*) { counts += chunk.counts(); });
+  exclusive_sum<kUnstuffThreads>(counts, totals);
+  static_assert(kSectionBytes <= 0xFFFF);
+  if (threadIdx.x == 0) image.sections[section] = {totals & 0xFFFF, totals >> 16, ends_scan};
+}
+
+HR_INLINE Section sum_of_earlier(const JpegImage& image, u32 section) {
+  u64 counts = 0, totals;
+  bool has_ended = false;
+  for (u32 i = threadIdx.x; i < section; i += kUnstuffThreads) {
+    counts += image.sections[i].bytes | u64(image.sections[i].restarts) << 32;
+    has_ended |= image.sections[i].ends_scan;
+  }
+  exclusive_sum<kUnstuffThreads>(counts, totals);
+  return {u32(totals), u32(totals >> 32), u32(__syncthreads_or(has_ended))};
+}
+
+// Stores those bytes of a word that lie from `begin` to `end`. Another section owns the others.
+HR_INLINE void store_word(const JpegImage& image, u32 index, u32 word, u32 begin, u32 end) {
+  if (4 * index >= begin && 4 * index + 4 <= end) {
+    image.words[index] = word;
+    return;
+  }
+  for (u32 i = greater(4 * index, begin); i < lesser(4 * index + 4, end); ++i) {
+    reinterpret_cast<u8*>(image.words)[i ^ 3] = word >> 8 * (3 - i % 4);
+  }
+}
+
+HR_INLINE void end_scan(const JpegImage& image, JpegStatus& status, u32 length, u32 restarts) {
+  if (threadIdx.x < kScanPadding / 4) store_word(image, length / 4 + threadIdx.x, 0, length, ~0u);
+  if (threadIdx.x != 0) return;
+  image.interval_begins[0] = 0;
+  if (restarts < image.intervals) image.interval_begins[image.intervals] = length;
+  if (restarts + 1 < image.intervals) {
+    status.failed = 1;
+  } else {
+    status.pieces = first_piece(image, image.intervals, length);
+  }
+}
+
+// One block for each section.
+HR_KERNEL(jpeg_unstuff, kUnstuffThreads, JpegParams) {
+  __shared__ u32 staged[kRoundBytes / 4 + 2];
+  u32 section = blockIdx.x;
+  const u32 item = params.tiles.locate(section);
+  const JpegImage& image = params.images[item];
+  const Section earlier = section ? sum_of_earlier(image, section) : Section{};
+  if (earlier.ends_scan) return;
+
+  u32 length = earlier.bytes, restarts = earlier.restarts;
+  const bool ends_scan = for_each_chunk(image, section, [&](const ScanChunk& chunk, const u8* raw) {
     u32 totals;
-    const u32 counts = __popc(chunk.data) | __popc(chunk.restarts) << 16;
-    const u32 earlier = exclusive_sum<kUnstuffThreads>(counts, totals);
-    u32 slot = length % 4 + (earlier & 0xFFFF), restart = restarts + (earlier >> 16);
+    const u32 before = exclusive_sum<kUnstuffThreads>(chunk.counts(), totals);
+    u32 slot = length % 4 + (before & 0xFFFF), restart = restarts + (before >> 16);
     HR_UNROLL
     for (u32 i = 0; i < 16; ++i) {
-      if (chunk.data >> i & 1) staged_bytes[slot++ ^ 3] = chunk.byte(i);
+      if (chunk.data >> i & 1) reinterpret_cast<u8*>(staged)[slot++ ^ 3] = chunk.byte(i);
     }
-    for (u32 left = chunk.restarts; left; left &= left - 1) {
+    for (u32 left = chunk.restarts; left && ++restart <= image.intervals; left &= left - 1) {
       const u32 i = __ffs(left) - 1;
-      if (++restart > image.intervals) break;
-      if (restart < image.intervals && base[at + i] % 8 != (restart - 1) % 8) failed = 1;
-      image.interval_table[restart].begin =
-          length + (earlier & 0xFFFF) + __popc(chunk.data & ((1u << i) - 1));
+      const bool is_in_order = restart == image.intervals || raw[i] % 8 == (restart - 1) % 8;
+      if (!is_in_order) params.status[item].failed = 1;
+      image.interval_begins[restart] =
+          length + (before & 0xFFFF) + __popc(chunk.data & ((1u << i) - 1));
     }
     __syncthreads();
 
     const u32 whole_words = (length % 4 + (totals & 0xFFFF)) / 4;
     for (u32 i = threadIdx.x; i < whole_words; i += kUnstuffThreads) {
-      image.words[length / 4 + i] = staged[i];
+      store_word(image, length / 4 + i, staged[i], earlier.bytes, ~0u);
     }
     if (threadIdx.x == 0) staged[0] = staged[whole_words];
     length += totals & 0xFFFF;
     restarts += totals >> 16;
-    if (stop != ~0u) break;
+  });
+  if (threadIdx.x == 0) store_word(image, length / 4, staged[0], earlier.bytes, length);
+  if (ends_scan || section + 1 == section_count(image)) {
+    end_scan(image, params.status[item], length, restarts);
   }
-
-  if (threadIdx.x == 0) {
-    image.words[length / 4] = length % 4 ? staged[0] & ~(~0u >> 8 * (length % 4)) : 0;
-    image.interval_table[0].begin = 0;
-    if (restarts < image.intervals) image.interval_table[image.intervals].begin = length;
-    if (restarts + 1 < image.intervals) failed = 1;
-  }
-  for (u32 i = 1 + threadIdx.x; i < kScanPadding / 4; i += kUnstuffThreads) {
-    image.words[length / 4 + i] = 0;
-  }
-}
-
-// Returns the number of pieces. Every interval gets at least one, so that an empty one is noticed.
-HR_INLINE u32 cut_pieces(const JpegImage& image) {
-  Interval* table = image.interval_table;
-  u32 pieces = 0;
-  for (u32 base = 0; base < image.intervals; base += kUnstuffThreads) {
-    const u32 i = base + threadIdx.x;
-    u32 count = 0, total;
-    if (i < image.intervals) {
-      count = greater(1u, ceil_div(8 * (table[i + 1].begin - table[i].begin), image.piece_bits));
-    }
-    const u32 earlier = exclusive_sum<kUnstuffThreads>(count, total);
-    if (i < image.intervals) table[i].first_piece = pieces + earlier;
-    pieces += total;
-  }
-  __syncthreads();
-  for (u32 i = threadIdx.x; i < pieces; i += kUnstuffThreads) {
-    u32 low = 0, high = image.intervals;
-    while (high - low > 1) {
-      const u32 middle = (low + high) / 2;
-      (table[middle].first_piece <= i ? low : high) = middle;
-    }
-    const u32 begin = 8 * table[low].begin + (i - table[low].first_piece) * image.piece_bits;
-    const u32 end = lesser(begin + image.piece_bits, 8 * table[low + 1].begin);
-    image.pieces[i] = {begin, end, low, 0, 0, 0, 0};
-  }
-  return pieces;
-}
-
-// One block for each image.
-HR_KERNEL(jpeg_unstuff, kUnstuffThreads, JpegParams) {
-  const JpegImage& image = params.images[blockIdx.x];
-  __shared__ HuffmanSpec specs[kHuffmanTables];
-  for (u32 i = threadIdx.x; i < sizeof(specs); i += kUnstuffThreads) {
-    reinterpret_cast<u8*>(specs)[i] = reinterpret_cast<const u8*>(image.huffman)[i];
-  }
-  __syncthreads();
-  for (u32 i = threadIdx.x; i < kHuffmanTables * kLookupSize; i += kUnstuffThreads) {
-    image.lookup[i] = lookup_entry(specs[i / kLookupSize], i / kLookupSize < 2, i % kLookupSize);
-  }
-
-  u32 failed = 0;
-  unstuff(image, failed);
-  failed = __syncthreads_or(failed);
-  const u32 pieces = failed ? 0 : cut_pieces(image);
-  if (threadIdx.x == 0) params.status[blockIdx.x] = {failed, pieces};
 }
 
 }  // namespace headrace

@@ -142,8 +142,8 @@ HR_INLINE void filter_pixel(const T* source, const Stride (&stride)[3], const Pl
 HR_KERNEL(resample_rgb8, kTransformThreads, TransformParams) {
   for_each_pixel(params, [&](const Plane& plane, const PlaneTaps& taps, i32 y, i32 x, i64 pixel) {
     const i64 stride[3] = {plane.source_stride[0], 3, 1};
-    const u8* source = reinterpret_cast<const u8*>(plane.source) + taps.y.first[y] * stride[0] +
-                       taps.x.first[x] * stride[1];
+    const u8* source = in_global(reinterpret_cast<const u8*>(plane.source)) +
+                       taps.y.first[y] * stride[0] + taps.x.first[x] * stride[1];
     float values[3];
     // clang-format off
     switch (taps.y.count) {
@@ -155,6 +155,64 @@ HR_KERNEL(resample_rgb8, kTransformThreads, TransformParams) {
     // clang-format on
     finish_narrow(params.recipe, plane, values, 0, pixel);
   });
+}
+
+// Filters `count` bytes of the source's rows into one row.
+HR_INLINE void filter_rows(const u8* source, const Plane& plane, const AxisTaps& taps, i32 y,
+                           i32 count, float* target) {
+  constexpr i32 kAtOnce = 4;
+  const float* weights = in_global(taps.weights) + y;
+  for (i32 base = threadIdx.x; base < count; base += kAtOnce * kTransformThreads) {
+    i32 at[kAtOnce];
+    for (i32 j = 0; j < kAtOnce; ++j) at[j] = lesser<i32>(base + j * kTransformThreads, count - 1);
+    float sums[kAtOnce] = {};
+    const u8* row = source;
+    for (i32 k = 0; k < taps.count; ++k, row += plane.source_stride[0]) {
+      const float weight = weights[i64(k) * plane.y.size];
+      for (i32 j = 0; j < kAtOnce; ++j) sums[j] += weight * load_float(row + at[j]);
+    }
+    for (i32 j = 0; j < kAtOnce; ++j) {
+      if (base + j * i32(kTransformThreads) < count) target[at[j]] = sums[j];
+    }
+  }
+}
+
+// As resample_rgb8, for filters so wide that neighbours share most of their work. One block for
+// each output row.
+HR_KERNEL(shrink_rgb8, kTransformThreads, TransformParams) {
+  __shared__ float filtered[3 * kShrinkSpan];
+  u32 y = blockIdx.x;
+  const u32 index = params.tiles.locate(y);
+  const Plane plane = params.planes[index];
+  const PlaneTaps taps = params.taps[index];
+  const i64 row = y * plane.target_stride[0];
+  for (i32 x = threadIdx.x; x < plane.x.size; x += kTransformThreads) {
+    const bool valid = inside(plane.y, y) && inside(plane.x, x);
+    store_fill(params.recipe, plane, row + x * plane.target_stride[1], valid ? plane.channels : 0);
+  }
+  if (!inside(plane.y, y)) return;
+
+  const u8* source = in_global(reinterpret_cast<const u8*>(plane.source)) +
+                     taps.y.first[y] * plane.source_stride[0];
+  const double step = greater(1.0, greater(plane.x.step, -plane.x.step));
+  const i32 at_once = lesser<i32>(1 + (kShrinkSpan - taps.x.count - 2) / step, kTransformThreads);
+  for (i32 begin = plane.x.valid_begin; begin < plane.x.valid_end; begin += at_once) {
+    const i32 end = lesser(begin + at_once, plane.x.valid_end), x = begin + threadIdx.x;
+    const i32 a = taps.x.first[begin], b = taps.x.first[end - 1], left = lesser(a, b);
+    const i32 span = greater(a, b) + taps.x.count - left;
+    filter_rows(source + 3 * i64(left), plane, taps.y, y, 3 * span, filtered);
+    __syncthreads();
+    if (x < end) {
+      const float* column = filtered + 3 * (taps.x.first[x] - left);
+      float values[3] = {};
+      for (i32 j = 0; j < taps.x.count; ++j) {
+        const float weight = in_global(taps.x.weights)[i64(j) * plane.x.size + x];
+        for (i32 c = 0; c < 3; ++c) values[c] += weight * column[3 * j + c];
+      }
+      finish_narrow(params.recipe, plane, values, 0, row + x * plane.target_stride[1]);
+    }
+    __syncthreads();
+  }
 }
 
 template <bool Narrow>

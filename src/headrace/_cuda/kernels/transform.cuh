@@ -163,7 +163,9 @@ struct PlaneTaps {
 };
 
 constexpr u32 kTransformThreads = 256;
-constexpr u32 kTransformTile = 4 * kTransformThreads;  // pixels
+constexpr u32 kTransformTile = 8 * kTransformThreads;  // pixels
+// The source pixels of a row that shrink_rgb8 holds at a time.
+constexpr i32 kShrinkSpan = 2048;
 
 struct TransformParams {
   Tiles tiles;
