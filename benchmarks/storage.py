@@ -3,11 +3,8 @@
 With --s3 it starts SeaweedFS (`weed`) on loopback, behind a relay that holds back each request.
 """
 
-import argparse
 import contextlib
 import functools
-import gc
-import itertools
 import os
 import shutil
 import statistics
@@ -15,11 +12,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import torch
+from command_line import make_parser
 from images import EPOCH
 from recipes import find_jpegs
 from slow_link import slow_link
-from throughput import measure
+from timing import Job, in_turns
 
 from headrace import fn, tfrecord
 
@@ -79,17 +76,10 @@ def s3_server(folder, delay):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", help="any folder with JPEG files in or below it")
-    parser.add_argument(
-        "--device", choices=["gpu", "cpu"], default="gpu" if torch.cuda.is_available() else "cpu"
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("--s3", type=float, metavar="MS", help="the delay of each request")
     parser.add_argument("--batch-size", type=int, default=256)
-    parser.add_argument("--threads", type=int, default=8)
-    parser.add_argument("--seconds", type=float, default=2, help="the length of one measurement")
-    parser.add_argument("--repeats", type=int, default=5)
-    options = parser.parse_args(namespace=argparse.Namespace(recipe="train"))
+    options = parser.parse_args()
     files = find_jpegs(options.folder)
 
     with contextlib.ExitStack() as stack:
@@ -100,11 +90,12 @@ def main():
             server = s3_server(folder, options.s3 / 1000)
             remote = readers(stack.enter_context(server), len(files))
             sources = {"files": sources["files"]} | {f"S3 {k}": v for k, v in remote.items()}
-        runs = {name: [] for name in sources}
-        for _, (name, read) in itertools.product(range(options.repeats), sources.items()):
-            gc.collect()
-            setting = {"num_threads": options.threads}
-            runs[name].append(measure("headrace", read, options, setting, options.seconds))
+        jobs = {
+            name: Job(read, options.device, options.batch_size) for name, read in sources.items()
+        }
+        arguments = "headrace", {"num_threads": options.threads}, options.seconds
+        measures = {name: functools.partial(job.measure, *arguments) for name, job in jobs.items()}
+        runs = in_turns(measures, options.repeats)
 
     for name, measured in runs.items():
         rates, cores = zip(*measured, strict=True)

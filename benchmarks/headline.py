@@ -1,0 +1,188 @@
+"""All headline figures, beside the peers, in one run. docs/performance.md explains each."""
+
+import functools
+import gc
+import json
+import os
+import statistics
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import ceilings
+import photo_sets
+from command_line import machine, make_parser, parse_for_comparison
+from footprint import footprints, memory_in_use, peak_memory
+from images import repeated
+from recipes import find_jpegs
+from timing import Job, compare, in_turns, is_installed, summarize, time_batches
+
+
+class Measures:
+    """Each public method is one, and its docstring is the title."""
+
+    def __init__(self, options, folder):
+        self._options, self._folder = options, folder
+        self._files = find_jpegs(options.folder)
+        self._job = Job(repeated(folder, self._files), options.device, self._scaled(256))
+
+    def _scaled(self, count):
+        return max(count // self._options.shrink, 1)
+
+    def _compare(self, **changes):
+        options, job = self._options, replace(self._job, **changes)
+        with_dali = not options.without_dali
+        return compare(job, options.threads, options.seconds, options.repeats, with_dali)
+
+    @functools.cached_property
+    def _main(self):
+        return self._compare()
+
+    @functools.cache  # noqa: B019 (there is one instance)
+    def _mosaics(self, width, height):
+        sides = self._scaled(width), self._scaled(height)
+        return photo_sets.mosaics(self._folder, self._files, *sides, self._scaled(64))
+
+    def main(self):
+        """The training recipe at batch 256"""
+        return self._main
+
+    def batch_32(self):
+        """At batch 32"""
+        return self._compare(batch_size=self._scaled(32))
+
+    def busy_thread(self):
+        """At batch 256, beside a busy Python thread"""
+        return self._compare(beside_busy_thread=True)
+
+    def batch_32_busy_thread(self):
+        """At batch 32, beside a busy Python thread"""
+        return self._compare(batch_size=self._scaled(32), beside_busy_thread=True)
+
+    def large_photos(self):
+        """12-megapixel photos, at batch 64"""
+        files = self._mosaics(4000, 3000)
+        print(f"  {statistics.mean(map(os.path.getsize, files)) / 1e6:.1f} MB each")
+        return self._compare(data=files * 200, batch_size=self._scaled(64))
+
+    def web_mix(self):
+        """20% progressive JPEG, 5% PNG and 5% WebP"""
+        files = photo_sets.web_mix(self._folder, self._files)
+        return self._compare(data=repeated(self._folder, files))
+
+    def cpu(self):
+        """On the CPU"""
+        return self._compare(device="cpu")
+
+    def peers(self):
+        """Other loaders, on all cores"""
+        from peers import installed_peers
+
+        job, options = self._job, self._options
+
+        def measure(loader):
+            with loader(self._files, job.device, job.batch_size) as batches:
+                return time_batches(batches, job.device, 2 * options.seconds)
+
+        loaders = installed_peers()
+        measures = {name: functools.partial(measure, loader) for name, loader in loaders.items()}
+        runs = in_turns(measures, options.repeats)
+        return {name: summarize(name, speeds, "") for name, speeds in runs.items()}
+
+    def footprint(self):
+        """Start-up, and memory after a further two seconds' worth of batches"""
+        settings = {package: result["setting"] for package, result in self._main.items()}
+        batches = {
+            package: round(2 * self._options.seconds * run["images_per_second"] / 256)
+            for package, run in self._main.items()
+        }
+        return footprints(
+            replace(self._job, data=self._files), settings, batches, self._options.repeats
+        )
+
+    def ceilings(self):
+        """The share of the machine's limits that the training recipe reaches"""
+        options, rate = self._options, self._main["headrace"]["images_per_second"]
+        reads = statistics.median(
+            ceilings.files_per_second(self._files, options.threads, options.seconds / 2)
+            for _ in range(options.repeats)
+        )
+        print(f"{options.threads} cores read {reads:,.0f} files/s: {rate / reads:.0%}")
+        if options.device == "cpu":
+            return {"files_per_second": reads}
+        bus = ceilings.bus_bytes_per_second()
+        used = rate * statistics.mean(map(os.path.getsize, self._files))
+        print(f"the bus carries {bus / 1e9:.1f} GB/s: {used / bus:.0%}")
+        return {"files_per_second": reads, "bus_bytes_per_second": bus}
+
+    def _epoch(self, files, batch_size):
+        """The seconds from building to the end of one epoch, and the host and GPU memory."""
+        job = replace(self._job, data=files, batch_size=self._scaled(batch_size))
+        gc.collect()
+        baseline, start = memory_in_use(job.device), time.perf_counter()
+        batches = job.batches("headrace", {"num_threads": self._options.threads})
+        peaks = peak_memory(batches, len(files) // job.batch_size, job.device, baseline)
+        return time.perf_counter() - start, *peaks
+
+    def scaling(self):
+        """Ten times the files, and ten times the pixels"""
+        files, rounds = (
+            self._job.data[: self._scaled(20_000) // self._options.shrink],
+            self._scaled(32),
+        )
+        pairs = {
+            "files": (256, files, files * 10),
+            "pixels": (64, self._mosaics(1265, 949) * rounds, self._mosaics(4000, 3000) * rounds),
+        }
+        results = {}
+        for name, (batch_size, *sets) in pairs.items():
+            epochs = {i: functools.partial(self._epoch, s, batch_size) for i, s in enumerate(sets)}
+            small, large = results[name] = [
+                list(map(statistics.median, zip(*runs, strict=True)))
+                for runs in in_turns(epochs, self._options.repeats).values()
+            ]
+            print(
+                f"10x the {name}: {small[0]:.2f} to {large[0]:.2f} s, "
+                f"host {small[1] / 1e6:,.0f} to {large[1] / 1e6:,.0f} MB, "
+                f"GPU {small[2] / 1e6:,.0f} to {large[2] / 1e6:,.0f} MB"
+            )
+        return results
+
+    def resnet(self):
+        """Training ResNet-50 in bfloat16, at batch 512 with 4 threads"""
+        from training import share_of_constant
+
+        job, options = self._job, self._options
+        steps = max(round(10 * options.seconds), 1)
+        with_dali = not options.without_dali
+        return share_of_constant(
+            job.data, job.device, self._scaled(512), steps, options.repeats, with_dali
+        )
+
+
+def main():
+    names = [name for name in vars(Measures) if not name.startswith("_")]
+    parser = make_parser(__doc__, seconds=1, repeats=3)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--shrink", type=int, default=1, help="divides all sizes, for a dry run")
+    options = parse_for_comparison(parser)
+    if {"peers", "resnet"} & set(options.only) and not is_installed("torchvision"):
+        parser.error(
+            "torchvision is missing: install it, or leave out peers and resnet with --only"
+        )
+
+    report = {"machine": machine(options.device), **vars(options), "results": {}}
+    print(f"On {report['machine']}, with {options.threads} threads")
+    with tempfile.TemporaryDirectory() as folder:
+        measures = Measures(options, Path(folder))
+        for name in options.only:
+            measure = getattr(measures, name)
+            print(f"\n{measure.__doc__}", flush=True)
+            report["results"][name] = measure()
+            if options.json:  # each time, so that a run which is cut short leaves its figures
+                Path(options.json).write_text(json.dumps(report, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,147 @@
+"""The training recipe in other loaders. Each gives an endless iterator of float16 batches.
+
+The loaders that decode on the CPU send bytes to the device and normalise them there.
+"""
+
+import contextlib
+import importlib
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from PIL import Image
+from timing import CORES
+from torchvision import io
+from torchvision.transforms import v2
+
+SIZE = [224, 224]
+MEAN, STD = [124, 116, 104], [58, 57, 57]
+
+
+def _normalized(batches, device):
+    place = "cuda" if device == "gpu" else "cpu"
+    mean, std = (torch.tensor(x, device=place).half().view(3, 1, 1) for x in (MEAN, STD))
+    for batch in batches:
+        yield (batch.to(place, non_blocking=True).half() - mean) / std
+
+
+def _shuffled(files):
+    while True:
+        yield from random.sample(files, len(files))
+
+
+def _crop(height, width):
+    """Top, left, height and width, drawn as RandomResizedCrop does."""
+    for _ in range(10):
+        area, ratio = height * width * random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
+        rows, columns = round((area / ratio) ** 0.5), round((area * ratio) ** 0.5)
+        if 0 < rows <= height and 0 < columns <= width:
+            return (
+                random.randint(0, height - rows),
+                random.randint(0, width - columns),
+                rows,
+                columns,
+            )
+    return 0, 0, height, width
+
+
+class _Photos(torch.utils.data.Dataset):
+    def __init__(self, files):
+        self.files = files
+        self.transform = v2.Compose(
+            [v2.RandomResizedCrop(SIZE), v2.RandomHorizontalFlip(), v2.PILToTensor()]
+        )
+
+    def __len__(self):
+        return len(self.files)
+
+    def __getitem__(self, index):
+        with Image.open(self.files[index]) as image:
+            return self.transform(image.convert("RGB"))
+
+
+@contextlib.contextmanager
+def data_loader(files, device, batch_size):
+    """Pillow in a worker process on each core."""
+    loader = torch.utils.data.DataLoader(
+        _Photos(files),
+        batch_size,
+        sampler=_shuffled(range(len(files))),
+        num_workers=CORES,
+        pin_memory=device == "gpu",
+    )
+    yield _normalized(loader, device)
+
+
+@contextlib.contextmanager
+def torchvision_decoder(files, device, batch_size):
+    """nvJPEG on whole batches, while threads read the next files. Each crop is its own launch."""
+    order, place = _shuffled(files), "cuda" if device == "gpu" else "cpu"
+
+    def augment(image):
+        top, left, rows, columns = _crop(*image.shape[1:])
+        crop = image[None, :, top : top + rows, left : left + columns].half()
+        return torch.nn.functional.interpolate(
+            crop, SIZE, mode="bilinear", antialias=place != "cpu"
+        )
+
+    def batches(threads):
+        def read():
+            return [io.read_file(next(order)) for _ in range(batch_size)]
+
+        upcoming = threads.submit(read)
+        while True:
+            encoded, upcoming = upcoming.result(), threads.submit(read)
+            decoded = io.decode_jpeg(encoded, io.ImageReadMode.RGB, place)
+            batch = torch.cat([augment(image) for image in decoded])
+            mirror = torch.rand(batch_size, 1, 1, 1, device=place) < 0.5
+            yield torch.where(mirror, batch.flip(-1), batch)
+
+    with ThreadPoolExecutor(1) as threads:
+        yield _normalized(batches(threads), device)
+
+
+@contextlib.contextmanager
+def spdl_threads(files, device, batch_size):
+    """FFmpeg in a thread on each core, with the crop, resize and flip as its filters."""
+    import spdl.io
+    from spdl.pipeline import PipelineBuilder
+
+    def decode(path):
+        packets = spdl.io.demux_image(path)
+        top, left, rows, columns = _crop(packets.height, packets.width)
+        filters = f"crop={columns}:{rows}:{left}:{top},scale={SIZE[1]}:{SIZE[0]}:flags=bilinear"
+        filters += ",hflip" * (random.random() < 0.5) + ",format=pix_fmts=rgb24"
+        return spdl.io.decode_packets(packets, filter_desc=filters)
+
+    def collate(frames):
+        return spdl.io.to_torch(spdl.io.convert_frames(frames)).permute(0, 3, 1, 2)
+
+    pipeline = (
+        PipelineBuilder()
+        .add_source(_shuffled(files))
+        .pipe(decode, concurrency=2 * CORES)
+        .aggregate(batch_size)
+        .pipe(collate, concurrency=2)
+        .add_sink(4)
+        .build(num_threads=CORES, max_failures=0)
+    )
+    with pipeline.auto_stop():
+        yield _normalized(pipeline.get_iterator(timeout=60), device)
+
+
+def has_spdl():
+    """It needs FFmpeg's shared libraries too."""
+    try:
+        importlib.import_module("spdl.io.utils").get_ffmpeg_versions()
+    except (ImportError, RuntimeError):
+        return False
+    return True
+
+
+def installed_peers():
+    peers = {"DataLoader": data_loader, "torchvision": torchvision_decoder}
+    if has_spdl():
+        return peers | {"SPDL": spdl_threads}
+    print("SPDL is left out: it needs `pip install spdl`, and FFmpeg's libraries.")
+    return peers

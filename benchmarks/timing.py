@@ -1,0 +1,151 @@
+"""How a loader is timed, and how DALI's best setting is found."""
+
+import contextlib
+import gc
+import importlib.util
+import itertools
+import os
+import statistics
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from recipes import RECIPES, make_iterator
+
+CORES = len(os.sched_getaffinity(0))
+DALI = "nvidia.dali"
+# More than any loader here has ready when the clock starts.
+_WARMING_BATCHES = 10
+
+
+class Speed(NamedTuple):
+    rate: float  # samples a second
+    cores: float  # that this process kept busy
+
+
+def is_installed(package):
+    parts = package.split(".")
+    return all(importlib.util.find_spec(".".join(parts[: i + 1])) for i in range(len(parts)))
+
+
+def time_batches(batches, device, seconds):
+    """`batches` is an endless iterator of tensors."""
+
+    def run_for(duration, least):
+        start, cpu_start, samples = time.perf_counter(), time.process_time(), 0
+        for count, batch in enumerate(batches, 1):
+            samples += len(batch)
+            if count >= least and time.perf_counter() - start >= duration:
+                break
+        if device == "gpu":
+            torch.cuda.synchronize()
+        elapsed = time.perf_counter() - start
+        return Speed(samples / elapsed, (time.process_time() - cpu_start) / elapsed)
+
+    run_for(min(seconds / 2, 0.5), _WARMING_BATCHES)
+    return run_for(seconds, 5)
+
+
+@contextlib.contextmanager
+def busy_python_thread():
+    """Never lets go of the GIL until it is asked to, like a logger or a metric in pure Python."""
+    running = [True]
+
+    def spin():
+        while running:
+            pass
+
+    thread = threading.Thread(target=spin)
+    thread.start()
+    try:
+        yield
+    finally:
+        running.clear()
+        thread.join()
+
+
+@dataclass(frozen=True)
+class Job:
+    """A recipe on some data, which either library can run."""
+
+    data: Any
+    device: str
+    batch_size: int = 256
+    recipe: str = "train"
+    beside_busy_thread: bool = False
+
+    def batches(self, package, setting):
+        _, iterator = make_iterator(
+            package,
+            self.data,
+            self.device,
+            recipe=self.recipe,
+            batch_size=self.batch_size,
+            **setting,
+        )
+        return (step[0]["data"] for _ in itertools.count() for step in iterator)
+
+    def measure(self, package, setting, seconds):
+        gc.collect()
+        batches = self.batches(package, setting)
+        with busy_python_thread() if self.beside_busy_thread else contextlib.nullcontext():
+            return time_batches(batches, self.device, seconds)
+
+    def dali_knobs(self, threads):
+        """On the GPU, DALI may use every core if that makes it faster."""
+        counts = sorted({threads, CORES if self.device == "gpu" else threads}, reverse=True)
+        knobs = {"prefetch_queue_depth": (2, 4), "num_threads": counts}
+        if self.device == "gpu" and RECIPES[self.recipe].decodes:
+            return {"decoder": [{"hw_decoder_load": x} for x in (0.8, 0.65, 0.9, 1.0)], **knobs}
+        return knobs
+
+
+def best_setting(knobs, trial):
+    """Tries each of one knob's values with the best of the others so far."""
+    best, rates = {knob: choices[0] for knob, choices in knobs.items()}, {}
+    for knob, choices in knobs.items():
+        settings = [{**best, knob: choice} for choice in choices]
+        for setting in settings:
+            if repr(setting) not in rates:
+                rates[repr(setting)] = rate = trial(setting)
+                print(f"  trial {rate:9,.0f} images/s  {setting}", flush=True)
+        best = max(settings, key=lambda setting: rates[repr(setting)])
+    return best
+
+
+def in_turns(measures, repeats):
+    """Each one's results. They take turns, since a shared machine's speed drifts."""
+    runs = {name: [] for name in measures}
+    for _, (name, measure) in itertools.product(range(repeats), measures.items()):
+        runs[name].append(measure())
+    return runs
+
+
+def summarize(name, speeds, setting):
+    rates, cores = zip(*speeds, strict=True)
+    rate, busy = statistics.median(rates), statistics.median(cores)
+    print(
+        f"{name:12} {rate:9,.0f} images/s ({min(rates):,.0f} to {max(rates):,.0f}), "
+        f"{busy:.1f} cores, {1e6 * busy / rate:,.0f} µs of CPU an image  {setting}",
+        flush=True,
+    )
+    return {"images_per_second": rate, "runs": rates, "cores": busy, "setting": setting}
+
+
+def compare(job, threads, seconds, repeats, with_dali=True):
+    """Headrace with its defaults, and DALI at its best setting."""
+    settings = {"headrace": {"num_threads": threads}}
+    if with_dali:
+        settings[DALI] = best_setting(
+            job.dali_knobs(threads), lambda setting: job.measure(DALI, setting, seconds / 2).rate
+        )
+    measures = {p: lambda p=p: job.measure(p, settings[p], seconds) for p in settings}
+    results = {
+        p: summarize(p, runs, settings[p]) for p, runs in in_turns(measures, repeats).items()
+    }
+    if with_dali:
+        ours, theirs = (result["images_per_second"] for result in results.values())
+        print(f"Headrace is {ours / theirs:.2f}x DALI", flush=True)
+    return results
