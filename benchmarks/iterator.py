@@ -42,7 +42,7 @@ def measure(framework, files, options):
         iterator = plugin.DALIGenericIterator(pipeline, ["data", "label"], reader_name="Reader")
         step = itertools.chain.from_iterable(itertools.repeat(iterator)).__next__
     try:
-        rate(step, options.batch_size, options.seconds / 5)
+        rate(step, options.batch_size, min(options.seconds, 0.5))  # the pools grow at first
         return rate(step, options.batch_size, options.seconds)
     finally:
         pipeline.close()

@@ -63,6 +63,7 @@ void decode_group_on_gpu(Lane& lane, DecodeBatch& batch, std::vector<size_t>& qu
   ProgressiveDecoder progressive(call, batch);
   std::vector<HostJob> host_jobs;
   std::vector<Plane> planes;
+  planes.reserve(queue.size());
   auto next = queue.begin();
   for (; next != queue.end() && call.device().taken() + call.pinned().taken() < kGroupScratch;
        ++next) {

@@ -46,6 +46,26 @@ void describe_scan(const JpegHeader& header, u32 piece_bits, JpegImage& image) {
   image.piece_bits = greater(image.run_up_bits, piece_bits);
 }
 
+// For what is no longer needed when the pixels are written, and so can use their memory.
+class EarlyScratch {
+ public:
+  EarlyScratch(Scratch& rest, char* pixels, size_t size)
+      : rest_(rest), next_(pixels), left_(exact_allocations() ? 0 : size) {}
+
+  template <class T>
+  T* take(size_t count) {
+    const size_t size = ceil_div<size_t>(count * sizeof(T), 128) * 128;
+    if (size >= left_) return rest_.take<T>(count);
+    left_ -= size;
+    return reinterpret_cast<T*>(std::exchange(next_, next_ + size));
+  }
+
+ private:
+  Scratch& rest_;
+  char* next_;
+  size_t left_;
+};
+
 }  // namespace
 
 // Long pieces spend less on their run-ups, and short ones fill the GPU when there is little data.
@@ -56,6 +76,7 @@ BaselineDecoder::BaselineDecoder(GpuCall& call, const DecodeBatch& batch)
   for (const EncodedImage& image : batch.images) {
     if (image.route == kGpuJpeg) bytes += image.header.size;
   }
+  images_.reserve(batch.images.size());
   piece_bits_ = clamp<u64>(8 * bytes / kThreadsToFill / 1024 * 1024, 1024, 4096);
 }
 
@@ -66,7 +87,8 @@ PixelView BaselineDecoder::add(size_t i, void* target) {
   copy_tables(header, image);
   describe_scan(header, piece_bits_, image);
 
-  Scratch& scratch = call_.device();
+  const size_t pixel_bytes = target ? 0 : image.target_height * pixels.stride[0];
+  EarlyScratch scratch(call_.device(), reinterpret_cast<char*>(image.target), pixel_bytes);
   const size_t window = size_t(image.mcu_width) * image.mcu_height;
   image.words = scratch.take<u32>((image.scan_bytes + kScanPadding) / 4);
   image.sections = scratch.take<Section>((image.scan_bytes + 15) / kSectionBytes);

@@ -79,6 +79,13 @@ void bind(nb::module_& module) {
       .value("DEVICE", Memory::kDevice);
   module.def("bytes_held", bytes_held);
   module.def("copy", py_copy);
+  module.def("address_of", [](nb::handle array) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_SIMPLE) != 0) throw nb::python_error();
+    const u64 address = reinterpret_cast<u64>(view.buf);
+    PyBuffer_Release(&view);
+    return address;
+  });
   module.def("count_elements",
              [](nb::handle shapes) { return ShapesArgument(shapes).total_elements(); });
 

@@ -91,7 +91,12 @@ class Batch:
         array = np.asarray(array, NUMPY_TYPES[dtype], "C")
         array = array if array.flags.aligned and array.flags.writeable else array.copy()
         return cls(
-            array, array.ctypes.data, dense_shapes(array.shape), dtype, layout, origins=origins
+            array,
+            _native.address_of(array),
+            dense_shapes(array.shape),
+            dtype,
+            layout,
+            origins=origins,
         )
 
     @classmethod

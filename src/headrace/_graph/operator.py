@@ -197,7 +197,8 @@ class Operator:
         if (template := self._templates.get(samples)) is None:
             template = {**vars(self), "_templates": None, "_constant_results": {}}
             for name, argument in declared.items():
-                if isinstance(argument, PerSample) and (value := getattr(self, name)) is not None:
+                template[name] = value = getattr(self, name)  # quicker than through the descriptor
+                if isinstance(argument, PerSample) and value is not None:
                     template[name] = argument.of_constant(value, samples)
             # Branches and frames come in ever new numbers.
             if len(self._templates) < _MOST_TEMPLATES:

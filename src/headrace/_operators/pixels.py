@@ -1,7 +1,6 @@
 """Operators that move or convert pixels one by one."""
 
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -81,8 +80,6 @@ class Flip(Fusable):
 
 class Cropper(FixedWindow, OutOfBounds, Fusable):
     takes = Content.IMAGES
-
-    renamed_arguments: ClassVar[Mapping[str, str]] = {"output_dtype": "dtype"}
 
     image_type = Hint()
 

@@ -1,7 +1,7 @@
 """Which sample of a data set comes at which position of a reader's stream."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from headrace import _rng
 from headrace._batch import Array
 
+# Small batches share the work of finding this many samples, which costs about as much as one.
+_BLOCK = 256
 _DRAW_RANGE = 2**52
 # Ranks often have seeds of their own, yet they must cut the data set into the same shards.
 _SHARED_SEED = 0x4865616472616365
@@ -45,6 +47,9 @@ class SampleOrder:
     shard_key: int | None = None
     # The running sum of the weights. With it, each position is a draw of its own from `shard_key`.
     weight_sums: Array | None = None
+    _latest_block: list[tuple[int, Array]] = field(
+        default_factory=lambda: [(-1, np.empty(0))], init=False
+    )
 
     @classmethod
     def of(
@@ -148,6 +153,15 @@ class SampleOrder:
         return self._draw(epoch, offsets, self.weight_sums)
 
     def indices(self, position: int, count: int) -> Array:
+        number, offset = divmod(position, _BLOCK)
+        if offset + count > _BLOCK or count > _BLOCK // 2:
+            return self._work_out(position, count)
+        latest_number, block = self._latest_block[0]
+        if latest_number != number:
+            self._latest_block[0] = _, block = number, self._work_out(number * _BLOCK, _BLOCK)
+        return block[offset : offset + count].copy()
+
+    def _work_out(self, position: int, count: int) -> Array:
         parts = []
         while count:
             epoch, offset = self._locate(position)

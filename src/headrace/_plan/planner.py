@@ -1,5 +1,6 @@
 """Prunes a graph and fuses what is left."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -60,6 +61,10 @@ class Plan:
     # What remote workers run, and the batches that they send. Without workers it all runs here.
     moved: frozenset[Node] = frozenset()
     crossing: Sequence[Edge] = ()
+
+    @functools.cached_property
+    def has_side_effects(self) -> bool:
+        return any(node.definition.has_side_effects for node in self.operators)
 
 
 def needed_nodes(roots: Iterable[Node]) -> list[Node]:

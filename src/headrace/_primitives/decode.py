@@ -11,9 +11,10 @@ from headrace._codecs import formats
 from headrace._codecs.header import BadImage, Header
 from headrace._codecs.jpeg import decode_jpeg
 from headrace._enums import DATA_TYPES, DALIDataType, DALIImageType
-from headrace.errors import ArgumentTypeError, SampleError
+from headrace._primitives.encoded import ADVICE, expect_files
+from headrace.errors import SampleError
 
-_ADVICE = "Replace the file, or take it out of the data set."
+_FOR_PIXELS = "Pass a reader's first output. Images that are decoded already need no decoder."
 
 # The kernels count an image's pixels in 32 bits.
 MOST_PIXELS = 2**31 - 1
@@ -31,12 +32,7 @@ class EncodedImages:
         adjust_orientation: bool,
         dtype: DALIDataType = DALIDataType.UINT8,
     ) -> None:
-        if files.dtype != DALIDataType.UINT8 or files.ndim != 1:
-            raise ArgumentTypeError(
-                "The input must be encoded files, one 1-D uint8 tensor each, "
-                f"but it is {files.ndim}-D {files.dtype.name.lower()}.",
-                "Pass a reader's first output. Images that are decoded already need no decoder.",
-            )
+        expect_files(files, _FOR_PIXELS)
         self.dtype, self.origins = dtype, files.origins
         self._files, self._color_space = files, color_space
         self._images = _native.Images(files.address, files.shapes, color_space, adjust_orientation)
@@ -48,7 +44,7 @@ class EncodedImages:
             except BadImage as error:
                 failures.append((i, str(error)))
         if failures:
-            raise SampleError._of(failures, _ADVICE)
+            raise SampleError._of(failures, ADVICE)
         self.shapes = np.empty((len(files), 3), np.int64)
         self._images.upright_shapes(self.shapes)
 
@@ -98,7 +94,7 @@ class EncodedImages:
             target.address,
             only_crops,
         ):
-            raise SampleError._of(failures, _ADVICE)
+            raise SampleError._of(failures, ADVICE)
 
         on_cpu = self._images.decoded_on_cpu()
         workspace.counters["decoded", "gpu"] += len(target) - len(on_cpu)
@@ -131,5 +127,5 @@ class EncodedImages:
         run = workspace.python_threads.map if workspace.python_threads else map
         results = dict(zip(samples, run(attempt, samples), strict=True))
         if failures := [(i, result) for i, result in results.items() if isinstance(result, str)]:
-            raise SampleError._of(failures, _ADVICE)
+            raise SampleError._of(failures, ADVICE)
         return {i: result for i, result in results.items() if not isinstance(result, str)}

@@ -66,12 +66,13 @@ def compute(
     draws, so the result is the same on any device and in whatever order the failures show.
     """
     outcome = Outcome(step.size)
-    attempts: Counter[int] = Counter()
+    attempts: dict[int, int] = {}
     failed: list[tuple[int, BadSample]] = []
     # An external source cannot be asked for another sample, so there a neighbour stands in.
     most_attempts = min(_MOST_ATTEMPTS, step.size) if fed else _MOST_ATTEMPTS
     while not outcome.batches and not outcome.failure:
-        workspace.counters = outcome.counters = Counter()
+        outcome.counters.clear()
+        workspace.counters = outcome.counters
         retry = _with_replacements(step, attempts, bool(fed), policy)
         try:
             arrived = fetch(workspace, retry, fed) if fetch else None
@@ -89,7 +90,7 @@ def compute(
                 if policy == "skip" or slot not in attempts:
                     source = sample.source or f"sample {retry.stand_in(slot)} of batch {step.index}"
                     failed.append((slot, BadSample(source, error.operator or "", sample.reason)))
-                attempts[slot] += 1
+                attempts[slot] = attempts.get(slot, 0) + 1
             if max(attempts.values()) >= most_attempts:
                 error.advice = f"None of the {most_attempts} samples tried in its slot is good."
                 outcome.failure = error.with_traceback(None)

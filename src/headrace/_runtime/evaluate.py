@@ -24,6 +24,7 @@ NATIVE_FAILURES = (_native.BadSample, _native.CudaError, MemoryError)
 _OUT_OF_MEMORY = "Out of memory: "
 _CUDA_OUT_OF_MEMORY, _CUDA_NOT_INITIALIZED = "(CUDA error 2)", "(CUDA error 3)"
 
+_ANY_ORDER = contextlib.nullcontext()
 # What a branch gives that no sample took.
 _NOTHING = Batch.of_dense(np.empty(0, np.uint8))
 
@@ -89,7 +90,7 @@ def _run_stages(
             workspace.settle()
         if in_order := node.definition.has_side_effects:
             mark(BETWEEN_STAGES)
-        with turns.turn(node, step.index) if in_order else contextlib.nullcontext():
+        with turns.turn(node, step.index) if in_order else _ANY_ORDER:
             mark(index)
             own = workspace.at(stage.memory, stage.fetched_outputs)
             results = (
@@ -108,9 +109,11 @@ def _run_stages(
 
 def _separate(workspace: Workspace, outputs: list[Batch], borrowed: Iterable[Batch]) -> list[Batch]:
     """An operator with nothing to do passes its input on, but the user may write to each output."""
+    owners = [id(batch.owner) for batch in borrowed]
     for index, batch in enumerate(outputs):
-        if any(batch.owner is earlier.owner for earlier in (*borrowed, *outputs[:index])):
+        if id(batch.owner) in owners:
             outputs[index] = workspace.beside(batch).clone(batch)
+        owners.append(id(batch.owner))
     return outputs
 
 

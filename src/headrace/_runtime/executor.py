@@ -24,7 +24,7 @@ from headrace._runtime.cluster.link import Link, Offload
 from headrace._runtime.evaluate import is_out_of_memory
 from headrace._runtime.lanes import Lanes, end_thread_if_exiting
 from headrace._runtime.sources import Sources
-from headrace._runtime.stalls import Alarm, SourceWatch, is_done_soon
+from headrace._runtime.stalls import POLL_SECONDS, Alarm, SourceWatch
 from headrace._runtime.timing import BatchTiming, Timings
 from headrace._runtime.turns import Postponed, Turns
 from headrace._runtime.workers.pool import Crew
@@ -37,7 +37,15 @@ _SHEDDING_SECONDS = 5
 # What is in flight on top of the prefetching, to hide an object store's latency.
 _REMOTE_SAMPLES, _MOST_REMOTE_BATCHES = 512, 8
 
+# On a GPU, further steps wait for a lane if their outputs fit in this, for each unit of depth. Then
+# a lane goes on without the consumer, which spares both a turn at the GIL.
+_QUEUED_BYTES = 80 << 20
+
 _T = TypeVar("_T")
+
+# The future of each step that has yet to be submitted.
+_POSTPONED: futures.Future[Outcome] = futures.Future()
+_POSTPONED.set_exception(Postponed())
 
 
 @dataclass
@@ -58,7 +66,7 @@ class _Pending:
     # None if the sources failed, so that there is nothing to compute.
     fed: Fed | None
     timing: BatchTiming
-    future: futures.Future[Outcome] = field(default_factory=futures.Future)
+    future: futures.Future[Outcome] = _POSTPONED
     # Whether the consumer has been told of an outage since the step began.
     outage_reported: bool = False
 
@@ -115,6 +123,9 @@ class Executor:
             plan, self.lanes.new_workspace, crews, start.sources, iter_setup, watch, link
         )
         self._pending: deque[_Pending] = deque()
+        self._lane_count = self._in_flight
+        is_observable = link or self.sources.pulled or self.sources.pushed or plan.has_side_effects
+        self._queued_bytes = _QUEUED_BYTES * depth if gpu and not is_observable else 0
         self._first_index = self._next_index = start.step
         self._next_position = start.position
         self._consumer = threading.RLock()
@@ -129,9 +140,10 @@ class Executor:
 
     def progress(self) -> Progress:
         """What the consumer has been given. It takes no lock, so a blocked `run` cannot hold it."""
-        with contextlib.suppress(IndexError):
+        try:
             return self._pending[0].before
-        return self._drawn()
+        except IndexError:
+            return self._drawn()
 
     def _drawn(self) -> Progress:
         return Progress(self._next_index, self._next_position, self.sources.state)
@@ -162,7 +174,8 @@ class Executor:
         with self._consumer:
             outcome, timing = self._for_consumer(self._take)
             counters = self._records.counters
-            counters.update(outcome.counters)
+            for key, count in outcome.counters.items():
+                counters[key] += count
             counters["delivered", "batches"] += 1
             counters["delivered", "samples"] += len(outcome.batches[0])
             self._records.timings.record(timing, time.monotonic())
@@ -190,6 +203,9 @@ class Executor:
         log.check()
         if outcome.failure:
             raise outcome.failure
+        if self._queued_bytes:
+            room = self._queued_bytes // (1 + sum([batch.nbytes for batch in outcome.batches]))
+            self._in_flight = self._lane_count + min(room, self._lane_count)
         return outcome, timing
 
     def _shed_memory(self, error: Error) -> None:
@@ -198,16 +214,16 @@ class Executor:
             f"Lower batch_size (now {self._batch_size}), prefetch_queue_depth (now {self._depth}, "
             f"for {self._in_flight} batches in flight) or the output size, or keep fewer batches."
         )
+        self._in_flight, self._queued_bytes = self._lane_count, 0
         futures.wait([pending.future for pending in self._pending], _SHEDDING_SECONDS)
         finished = [p for p in self._pending if p.fed is not None and p.future.done()]
         for failure in (error, *(pending.future.exception() for pending in finished)):
             while failure and is_out_of_memory(failure):
                 traceback.clear_frames(failure.__traceback__)
                 failure = failure.__context__
-        if not any(node.definition.has_side_effects for node in self._plan.operators):
+        if not self._plan.has_side_effects:
             for pending in finished:
-                pending.future = futures.Future()
-                pending.future.set_exception(Postponed())
+                pending.future = _POSTPONED
         _native.release_idle_memory()
 
     def wait(self) -> None:
@@ -219,14 +235,11 @@ class Executor:
 
     def _wait(self) -> None:
         self._run_ahead()
-        while self._pending:
-            for pending in self._pending:
-                if pending.must_run_again():
-                    self._submit(pending)
-            first = self._pending[0]
-            self._watch(first)
-            failure = first.future.exception()
+        while self._pending and (failure := self._watch(first := self._pending[0])):
             if first.must_run_again():
+                for pending in self._pending:
+                    if pending.must_run_again():
+                        self._submit(pending)
                 continue
             if first.hit_outage():
                 for pending in self._pending:
@@ -236,9 +249,14 @@ class Executor:
             first.future.result()
         self._check_open()
 
-    def _watch(self, pending: _Pending) -> None:
-        alarm = Alarm(self.lanes.stall_seconds, time.monotonic())
-        while not is_done_soon(pending.future):
+    def _watch(self, pending: _Pending) -> BaseException | None:
+        """Waits for the step, and gives what it raised."""
+        start, alarm = time.monotonic(), None
+        while True:
+            try:
+                return pending.future.exception(POLL_SECONDS)
+            except TimeoutError:
+                alarm = alarm or Alarm(self.lanes.stall_seconds, start)
             self._check_open()
             if waited := alarm.due():
                 _warn(self.lanes.holdup().stall_message(waited, f"batch {pending.step.index}"))
@@ -249,11 +267,9 @@ class Executor:
     def _run_ahead(self) -> None:
         if self._link:
             self._link.advance(self.progress().step)
-        while len(self._pending) < self._in_flight:
-            if self.sources.ended or self.sources.broken:
-                return
-            if not all(feed.has_new_data() for feed in self.sources.fed_from_outside):
-                return
+        if self._pending and self._pending[-1].future is _POSTPONED:
+            self._submit(self._pending[-1])  # Ctrl-C came first
+        while len(self._pending) < self._in_flight and self.sources.can_draw():
             self._schedule()
 
     def available(self, batches: int) -> int:
@@ -274,9 +290,11 @@ class Executor:
         is_early = step.index < self._first_index + self._in_flight
         timing = BatchTiming(step.index, draw.calls, is_early)
         pending = _Pending(before, step, None if draw.failures else draw.batches, timing)
-        # The error comes in the place of its batch, after the good ones before it. A step that
-        # Ctrl-C keeps from being submitted is submitted by the next wait.
-        pending.future.set_exception(draw.failures[0] if draw.failures else Postponed())
+        if (
+            draw.failures
+        ):  # the error comes in the place of its batch, after the good ones before it
+            pending.future = futures.Future()
+            pending.future.set_exception(draw.failures[0])
         self._pending.append(pending)
         self._next_index, self._next_position = step.index + 1, step.first_position + step.size
         if not draw.failures:

@@ -40,6 +40,8 @@ class Frames:
         inputs: Sequence[Batch],
     ) -> "Frames | None":
         """Gives None if the operator is to take its samples whole."""
+        if not (variables or operator.by_frame):
+            return None
         names = per_frame_arguments(operator, variables)
         clips = (
             [batch for batch in inputs if _has_frames(batch)] if names or operator.by_frame else []

@@ -56,7 +56,7 @@ def end_thread_if_exiting() -> None:
 
 
 class Lanes:
-    """Each batch in flight has a lane: a Python thread that walks the plan, and a CUDA stream.
+    """A batch at work has a lane: a Python thread that walks the plan, and a CUDA stream.
 
     The lanes only steer. The work is done by the native threads and the GPU, which they share.
     """
@@ -98,7 +98,8 @@ class Lanes:
         return Workspace(lane, self._gpu, self._codec_threads, self._network_threads)
 
     def submit(self, step: Step, fed: Fed, timing: BatchTiming) -> Future[Outcome]:
-        self.turns.begin(step.index)
+        if self._plan.has_side_effects:
+            self.turns.begin(step.index)
         return self.threads.submit(self._compute, step, fed, timing)
 
     def _compute(self, step: Step, fed: Fed, timing: BatchTiming) -> Outcome:
@@ -122,7 +123,8 @@ class Lanes:
             timing.steering = time.thread_time() - start
             self._under_way.pop(step.index, None)
             idle.put(workspace)
-            self.turns.end(step.index, stalled)
+            if self._plan.has_side_effects:
+                self.turns.end(step.index, stalled)
 
     def _whereabouts(self) -> list[Whereabouts]:
         """Of each batch under way, the one that is due next first."""

@@ -133,8 +133,16 @@ class Sources:
             feed.start_epoch()
         self._settle(None)
 
+    def can_draw(self) -> bool:
+        """Whether a draw would neither wait nor go past the epoch's end."""
+        if self.ended or self.broken:
+            return False
+        return not self.pushed or all(feed.has_new_data() for feed in self.fed_from_outside)
+
     def draw(self) -> Draw | None:
         """Gives None at the end of an epoch."""
+        if not (self.pulled or self.pushed):
+            return Draw()
         draw = self._draw
         for feed in self.pulled[self._feeds_drawn :]:
             try:

@@ -91,6 +91,7 @@ def _fetch_whole(client: Client, path: str) -> bytes | memoryview:
 class FileTable:
     def __init__(self, root: str, names: Names) -> None:
         self.root, self.names = paths.absolute(root), names
+        self._prefix = os.fsencode(os.path.join(self.root, ""))
         self.is_remote = paths.is_url(self.root) or paths.mentions_url(names.text)
         if (index := names.first_invalid()) is not None:
             raise ArgumentError(f"File name {index} is {names[index]!r}, which no file can have.")
@@ -106,14 +107,13 @@ class FileTable:
         if self.is_remote:
             return self._download(workspace, origins)
         sizes = np.empty((len(indices), 1), np.int64)
-        root, names = os.fsencode(os.path.join(self.root, "")), self.names
         with opening_files():
             (buffer,), failures = _native.read_files(
                 workspace.lane,
                 workspace.memory_for(0),
-                root,
-                names.text,
-                names.ends,
+                self._prefix,
+                self.names.text,
+                self.names.ends,
                 indices,
                 sizes,
             )

@@ -12,7 +12,7 @@ from headrace._batch import Batch
 from headrace._enums import NUMPY_TYPES
 from headrace.errors import ArgumentTypeError, DeviceError
 from headrace.plugin.jax._loans import lender_on
-from headrace.tensors import TensorListGPU
+from headrace.plugin.jax._shortcuts import adopt, put
 
 
 def gpu_of(device: Any) -> int | None:
@@ -53,9 +53,9 @@ def to_devices(batch: Batch, shape: Sequence[int], devices: Sequence[Any]) -> li
     if 0 in shape:
         data: Any = np.empty(shape, NUMPY_TYPES[batch.dtype])
     elif batch.gpu:
-        loan = replace(batch, owner=lender_on(device_of(batch.gpu.id)).lend(batch.owner))
-        data = jax.dlpack.from_dlpack(TensorListGPU._wrap(loan)._as_one(shape, ""))
-        return [data if data.device == d else jax.device_put(data, d) for d in devices]
+        own = device_of(batch.gpu.id)
+        data = adopt(replace(batch, owner=lender_on(own).lend(batch.owner)), shape, own)
+        return [data if d == own else jax.device_put(data, d) for d in devices]
     else:
         data = np.asarray(batch.export(shape))
-    return [jax.device_put(data, device) for device in devices]
+    return [put(data, device) for device in devices]

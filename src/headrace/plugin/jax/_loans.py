@@ -17,6 +17,8 @@ import numpy as np
 
 # A consumer that lags further behind is waited for, rather than given more memory.
 _MOST_BUSY = 4
+# A wait for the device takes three turns at the GIL, so loans share one if they come quickly.
+_RETURNED_TOGETHER = 2
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 1
 
@@ -44,15 +46,22 @@ class Lender:
 
     def take_back(self, owner: object) -> None:
         self._busy.append(owner)
-        self._calls.put(True)
+        if len(self._busy) >= _RETURNED_TOGETHER:
+            self._calls.put(True)
 
     def _serve(self) -> None:
-        while self._calls.get():
+        while self._is_still_wanted():
             if count := len(self._busy):
                 self._wait_for_device()
                 for _ in range(count):
                     self._busy.popleft()
                 self._freed.set()
+
+    def _is_still_wanted(self) -> bool:
+        try:
+            return self._calls.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            return True
 
     def _wait_for_device(self) -> None:
         """A device runs its computations in order, and JAX holds an array through any copy."""
