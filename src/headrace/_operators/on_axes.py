@@ -29,7 +29,7 @@ class TakesAxes(Operator):
     def check(self) -> None:
         super().check()
         refuse_repeats("axes", self._constant_axes())
-        refuse_repeats("axis_names", vars(self).get("axis_names", ""))
+        refuse_repeats("axis_names", vars(self).get("axis_names") or "")
         self.refuse_together(["axes"], ["axis_names"])
 
     def needs(self) -> Content | None:
@@ -41,7 +41,7 @@ class TakesAxes(Operator):
         """How many axes the constants name, if they name any."""
         if self.given("axes"):
             return np.size(vars(self)["axes"]) or None if self.known("axes") else None
-        return len(vars(self).get("axis_names", "")) or None
+        return len(vars(self).get("axis_names") or "") or None
 
     def check_lengths(self, *names: str) -> None:
         """For `check_values`: each has one number, or one for each of the axes."""
