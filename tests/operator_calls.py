@@ -196,8 +196,8 @@ ACROSS_SAMPLES = {"batch_permutation", "cutmix", "mixup", "permute_batch"}
 every_call = pytest.mark.parametrize("call", CALLS, ids=attrgetter("name"))
 
 
-def pipeline(graph, inputs, **options):
-    pipe = Pipeline(3, 1, seed=1, prefetch_queue_depth=1, **options)
+def pipeline(graph, inputs, batch_size=3, **options):
+    pipe = Pipeline(batch_size, 1, seed=1, prefetch_queue_depth=1, **options)
     with pipe:
         pipe.set_outputs(*graph([fn.external_source(name=f"{i}") for i in range(len(inputs))]))
     return pipe

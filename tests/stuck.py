@@ -97,6 +97,15 @@ def build_from_a_silent_server(folder):
     pipe.build()
 
 
+def save_to_a_silent_server(folder):
+    _server, address = silent_server()
+    use_only(address)
+    pipe = pipeline(fn.random.uniform)
+    pipe.build()
+    press_ctrl_c_soon()
+    pipe.checkpoint(filename="s3://bucket/state")
+
+
 def _compiling(folder, work):
     """Its cache is empty, and it leaves with a status, for which C's destructors run."""
     from headrace._cuda import compiler

@@ -106,6 +106,14 @@ def test_all_bad_files_of_a_batch_are_listed(device):
     assert "2 more" in str(caught.value)
 
 
+def test_a_bad_file_in_several_slots_is_named_once(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"<html>")
+    with pytest.raises(SampleError) as caught:
+        run(lambda: fn.decoders.image(fn.readers.file(file_root=tmp_path)[0]), batch_size=3)
+    assert str(caught.value).count("a.jpg") == 1
+    assert len(caught.value.others) == 2
+
+
 def test_the_pixel_limit_is_checked_before_allocating(device):
     png = bytearray(encode(IMAGE, "PNG"))
     png[16:24] = struct.pack(">II", 50000, 50000)

@@ -11,6 +11,7 @@ from headrace import Pipeline
 from headrace._batch import Batch
 from headrace._graph.operator import OPERATORS, Seeded
 from headrace._graph.switch import Switch
+from headrace._runtime.bundles import can_bundle
 
 # These modules' operators read or write files, or run the user's code.
 TESTED_ELSEWHERE = (
@@ -52,6 +53,21 @@ def test_a_branch_changes_no_result(call, device):
     choices = [1, 1, 1] if call.name in ACROSS_SAMPLES else [1, 0, 1]
     outputs = results(graph, [*call.inputs, (list(np.int32(choices)), "")])
     assert_same_outputs(outputs[: len(outputs) // 2], outputs[len(outputs) // 2 :])
+
+
+@every_call
+def test_a_sample_depends_on_its_batch_only_if_the_operator_says_so(call):
+    graph = functools.partial(call.apply, "cpu")
+    pipe = pipeline(graph, call.inputs)
+    if not can_bundle(pipe._built_plan()):
+        assert call.name in {*ACROSS_SAMPLES, "multi_paste", "normalize", "pad"}
+        return
+    together = feed_and_run(pipe, call.inputs)
+    pipe = pipeline(graph, call.inputs, batch_size=1)
+    for i in range(3):
+        alone = feed_and_run(pipe, [([arrays[i]], layout) for arrays, layout in call.inputs])
+        for one, whole in zip(alone, together, strict=True):
+            assert_same(samples(one), samples(whole)[i : i + 1])
 
 
 @every_call

@@ -58,6 +58,7 @@ def silent(monkeypatch):
         "light_work_behind_a_read",
         "iterate",
         "build_from_a_silent_server",
+        "save_to_a_silent_server",
         "close",
         "exit_behind_a_function",
     ],

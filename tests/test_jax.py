@@ -261,6 +261,33 @@ def test_lent_memory_comes_back_only_after_the_devices_work(monkeypatch):
     assert is_freed.wait(10)
 
 
+@pytest.mark.parametrize("has_private_calls", [True, False])
+def test_labels_arrive_with_or_without_the_shortcut(has_private_calls, monkeypatch):
+    shortcuts = importlib.import_module("headrace.plugin.jax._shortcuts")
+    labels, device = np.arange(6, dtype=np.int32).reshape(3, 2), cpus(2)[1]
+    if has_private_calls:
+        array = shortcuts.put_directly(labels, device)
+    else:
+        monkeypatch.setattr(shortcuts, "_private", lambda: importlib.import_module("jax.gone"))
+        array = shortcuts.put(labels, device)
+    usual = jax.device_put(labels, device)
+    assert (array.sharding, array.committed, array.aval) == (usual.sharding, True, usual.aval)
+    assert_same(np.array(array), labels)
+
+
+@pytest.mark.real_gpu
+def test_images_are_adopted_alike_with_or_without_the_shortcut(monkeypatch):
+    shortcuts = importlib.import_module("headrace.plugin.jax._shortcuts")
+    data, device = np.arange(24, dtype=np.float16).reshape(2, 3, 4), jax.devices("gpu")[0]
+    batch = build(lambda x: x.gpu(), data).run()[0]._batch
+    quick = shortcuts.adopt_directly(batch, data.shape, device)
+    monkeypatch.setattr(shortcuts, "_private", lambda: importlib.import_module("jax.gone"))
+    usual = shortcuts.adopt(batch, data.shape, device)
+    assert (quick.sharding, quick.committed) == (usual.sharding, usual.committed)
+    assert quick.unsafe_buffer_pointer() == usual.unsafe_buffer_pointer() == batch.address
+    assert_same(np.array(quick), data)
+
+
 @pytest.mark.parametrize(("dtype", "way_out"), [("i8", "INT32"), ("u8", "UINT32"), ("f8", "FLOAT")])
 def test_64_bits_are_never_cut_silently(dtype, way_out):
     data = np.array([2**40 + 1], dtype)

@@ -119,6 +119,8 @@ def test_declared_outputs_are_checked():
         ArgumentError, match=r"Output 0 has dtype=DALIDataType\.FLOAT, but output_dtype declares"
     ):
         run(fn.random.uniform, batch_size=1, output_dtype=types.UINT8)
+    with pytest.raises(ArgumentError, match="`output_ndim` has 2 entries for 1 outputs"):
+        run(fn.random.uniform, batch_size=1, output_ndim=np.array([0, 1]))
 
 
 def image():

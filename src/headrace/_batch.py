@@ -16,6 +16,9 @@ from headrace.errors import ArgumentError, ArgumentTypeError
 
 Array: TypeAlias = NDArray[Any]
 
+_COUNTED = np.arange(4096)
+_COUNTED.flags.writeable = False
+
 
 class Origins(Protocol):
     """Where a batch's samples came from. Names are made only when someone asks."""
@@ -65,6 +68,17 @@ def data_type_of(numpy_type: np.dtype[Any]) -> DALIDataType:
         )
         raise ArgumentTypeError(f"A tensor holds numbers or bools, not {numpy_type}.", advice)
     return data_type
+
+
+# NumPy lets go of the GIL for `arange` and for all but tiny copies. Beside a busy Python thread it
+# takes milliseconds to come back, so what runs for each batch uses these two.
+def counting(count: int) -> Array:
+    """0, 1, 2 and so on, not to be written to."""
+    return _COUNTED[:count] if count <= len(_COUNTED) else np.arange(count)
+
+
+def copy_of(array: Array) -> Array:
+    return np.ndarray(array.shape, array.dtype, bytearray(array.data))
 
 
 def dense_shapes(shape: Sequence[int]) -> Array:

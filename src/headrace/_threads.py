@@ -22,6 +22,8 @@ from headrace import _native
 
 # How long a wait for our threads lasts once the user has pressed Ctrl-C.
 SECONDS_AFTER_CTRL_C = 0.2
+# Waits are cut into such slices, since a signal that another thread receives wakes nobody.
+POLL_SECONDS = 0.1
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -54,6 +56,14 @@ def on_own_thread() -> bool:
 def is_handling_ctrl_c() -> bool:
     failure = sys.exc_info()[1]
     return any(isinstance(f, KeyboardInterrupt) for f in (failure, failure and failure.__context__))
+
+
+def is_done_soon(future: Future[Any]) -> bool:
+    try:
+        future.exception(POLL_SECONDS)
+    except TimeoutError:
+        return False
+    return True
 
 
 def helpers_of(thread: int) -> list[tuple[float, int]]:
@@ -165,3 +175,20 @@ class Threads(Executor):
         for thread in others:
             thread.join(None if seconds is None else max(start + seconds - time.monotonic(), 0))
         return not any(thread.is_alive() for thread in others)
+
+
+def interruptibly(call: Callable[[threading.Event], _T], stopping: threading.Event) -> _T:
+    """For a call that no signal ends. It is given the event that tells it to give up."""
+    if threading.current_thread() is threading.main_thread():
+        helper = Threads(1, "request")
+        try:
+            answer = helper.submit(call, helper.stopping)
+        except RuntimeError:  # no thread can start while Python exits
+            pass
+        else:
+            while not is_done_soon(answer):
+                pass
+            return answer.result()
+        finally:
+            helper.stop()
+    return call(stopping)

@@ -189,9 +189,11 @@ class SampleError(Error):
         return f"{self.source or f'Sample {self.sample} of its batch'}: {self.reason}"
 
     def _headline(self) -> list[str]:
-        lines = [self._summary(), *(f"  also:     {other._summary()}" for other in self.others[:3])]
-        if len(self.others) > 3:
-            lines.append(f"  also:     {len(self.others) - 3} more, listed in the error's `others`")
+        # A file may fill several slots, as padding or in a short epoch.
+        first, *others = dict.fromkeys(error._summary() for error in (self, *self.others))
+        lines = [first, *(f"  also:     {other}" for other in others[:3])]
+        if len(others) > 3:
+            lines.append(f"  also:     {len(others) - 3} more, listed in the error's `others`")
         return lines
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 
-from headrace._batch import Array, Batch, Workspace
+from headrace._batch import Array, Batch, Workspace, counting
 from headrace._graph import values
 from headrace._graph.arguments import Argument, Hint, Maybe, PerSample
 from headrace._graph.contents import Content
@@ -48,7 +48,7 @@ class Step:
 
     @functools.cached_property
     def slots(self) -> Array:
-        return np.arange(self.size) if self.part_slots is None else self.part_slots
+        return counting(self.size) if self.part_slots is None else self.part_slots
 
     @functools.cached_property
     def positions(self) -> Array:
@@ -187,6 +187,10 @@ class Operator:
     def needs_on_own_device(self, index: int) -> bool:
         """If not, the input stays where it is, on either device."""
         return True
+
+    def looks_across_samples(self) -> bool:
+        """Whether a sample's result depends on its batch. If not, batches may be joined."""
+        return False
 
     def prepare(self, setup: Setup) -> None:
         self.setup = setup

@@ -120,6 +120,9 @@ class MultiPaste(Operator):
                 "Leave it out, or pass one input.",
             )
 
+    def looks_across_samples(self) -> bool:
+        return bool(self.given("in_ids"))
+
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         batches = [expect_layout(batch, "HWC") for batch in inputs]
         first = batches[0]

@@ -192,6 +192,9 @@ class Normalize(OnAxes, Pointwise):
                 "Name one, or leave the argument out for all of them.",
             )
 
+    def looks_across_samples(self) -> bool:
+        return self.batch
+
     def express(self, step: Step, *inputs: Expression) -> Expression:
         (data,) = inputs
         workspace, real = data.workspace, _real_type(data.dtype)

@@ -116,6 +116,9 @@ class PermuteBatch(Operator):
         int, None, "For each sample of the output, its index in the input.", required=True
     )
 
+    def looks_across_samples(self) -> bool:
+        return True
+
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         require_within("indices", self.indices, step.size, "the batch", error=ArgumentIndexError)
         return [workspace.take(inputs[0], self.indices)]
@@ -131,6 +134,9 @@ class BatchPermutation(Seeded):
     no_fixed_points = Option(
         values.boolean, False, "Gives no sample its own index, unless it is alone in its batch."
     )
+
+    def looks_across_samples(self) -> bool:
+        return True
 
     def run(self, workspace: Workspace, step: Step, *inputs: Batch) -> Sequence[Batch]:
         own, avoids_own = np.arange(step.size), self.no_fixed_points and step.size > 1

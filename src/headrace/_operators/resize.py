@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace import _native
-from headrace._batch import Array, Batch
+from headrace._batch import Array, Batch, copy_of
 from headrace._enums import DALIInterpType
 from headrace._graph import rules, values
 from headrace._graph.arguments import (
@@ -183,7 +183,7 @@ class ImageResizer(RegionResampler, ImageResampler):
 
     def stretches(self, view: View, axes: str) -> Array:
         """As `View.resample` takes them."""
-        stretches = self._requested_sizes(axes, view.samples).copy()
+        stretches = copy_of(self._requested_sizes(axes, view.samples))
         mode = "not_smaller" if self.given("resize_shorter") else self.mode
         mode = "not_larger" if self.given("resize_longer") else mode
         self.settle(stretches, [view.size(axis) for axis in axes], mode)

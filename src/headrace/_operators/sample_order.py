@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from headrace import _rng
-from headrace._batch import Array
+from headrace._batch import Array, counting
 
 # Small batches share the work of finding this many samples, which costs about as much as one.
 _BLOCK = 256
@@ -167,7 +167,7 @@ class SampleOrder:
             epoch, offset = self._locate(position)
             length = self._length(self._shard(epoch))
             taken = min(count, (self.padded_length or length) - offset)
-            part = np.arange(offset, offset + taken)
+            part = counting(taken) + offset
             if offset + taken > length:  # an empty shard is padded with the next one's first
                 part = np.minimum(part, max(length - 1, 0))
             parts.append(self._at(epoch, part))

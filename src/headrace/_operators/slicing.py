@@ -89,6 +89,9 @@ class Pad(ChosenAxes, Fusable):
     def check_values(self) -> None:
         self.check_lengths("shape", "align")
 
+    def looks_across_samples(self) -> bool:
+        return True
+
     def primitives(self) -> Sequence[Primitive]:
         return Primitive.PAD, Primitive.CROP
 

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from headrace import _ranks, _rng
 from headrace._enums import CPU_ONLY_DEVICE_ID
 from headrace._graph import values
@@ -140,7 +142,11 @@ class Configured:
         self._has_conditionals = bool(
             optional("enable_conditionals", values.boolean, enable_conditionals)
         )
-        self._declared = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
+        declared = {"dtype": output_dtype, "ndim": output_ndim, "layout": output_layout}
+        self._declared: dict[str, Any] = {
+            name: each.tolist() if isinstance(each, np.ndarray) else each
+            for name, each in declared.items()
+        }
         self._worker_options = WorkerOptions(
             parse_value("py_num_workers", values.bounded(0, 4096), py_num_workers),
             parse_value("py_start_method", values.one_of("fork", "spawn"), py_start_method),

@@ -18,17 +18,19 @@ from headrace._graph.operator import Step
 from headrace._operators.readers import Reader
 from headrace._plan.planner import Plan
 from headrace._runtime.bad_samples import BadSampleLog, Counters, Fed, Outcome
+from headrace._runtime.bundles import can_bundle
 from headrace._runtime.callbacks import SourceError
 from headrace._runtime.checkpoint import Progress
 from headrace._runtime.cluster.link import Link, Offload
 from headrace._runtime.evaluate import is_out_of_memory
 from headrace._runtime.lanes import Lanes, end_thread_if_exiting
-from headrace._runtime.sources import Sources
-from headrace._runtime.stalls import POLL_SECONDS, Alarm, SourceWatch
+from headrace._runtime.pace import Pace
+from headrace._runtime.sources import Draw, Sources
+from headrace._runtime.stalls import Alarm, SourceWatch
 from headrace._runtime.timing import BatchTiming, Timings
 from headrace._runtime.turns import Postponed, Turns
 from headrace._runtime.workers.pool import Crew
-from headrace._threads import is_handling_ctrl_c, on_own_thread
+from headrace._threads import POLL_SECONDS, is_handling_ctrl_c, on_own_thread
 from headrace.errors import Error, StorageError, _warn
 
 _ABANDON_SECONDS = 2
@@ -37,14 +39,10 @@ _SHEDDING_SECONDS = 5
 # What is in flight on top of the prefetching, to hide an object store's latency.
 _REMOTE_SAMPLES, _MOST_REMOTE_BATCHES = 512, 8
 
-# On a GPU, further steps wait for a lane if their outputs fit in this, for each unit of depth. Then
-# a lane goes on without the consumer, which spares both a turn at the GIL.
-_QUEUED_BYTES = 80 << 20
-
 _T = TypeVar("_T")
 
 # The future of each step that has yet to be submitted.
-_POSTPONED: futures.Future[Outcome] = futures.Future()
+_POSTPONED: futures.Future[list[Outcome]] = futures.Future()
 _POSTPONED.set_exception(Postponed())
 
 
@@ -66,7 +64,9 @@ class _Pending:
     # None if the sources failed, so that there is nothing to compute.
     fed: Fed | None
     timing: BatchTiming
-    future: futures.Future[Outcome] = _POSTPONED
+    # The steps of a bundle share one, and each has its place in the result.
+    future: futures.Future[list[Outcome]] = _POSTPONED
+    place: int = 0
     # Whether the consumer has been told of an outage since the step began.
     outage_reported: bool = False
 
@@ -107,26 +107,26 @@ class Executor:
         # it does in DALI. Otherwise `depth` batches are ahead of it on each device.
         remote = any(isinstance(o, Reader) and o.is_remote for o in plan.operators.values())
         if iter_setup or Sources.any_is_pulled(plan):
-            self._in_flight = depth if call_sources_ahead else 1
+            lanes = depth if call_sources_ahead else 1
         else:
-            self._in_flight = 1 + depth * (2 if gpu else 1)
+            lanes = 1 + depth * (2 if gpu else 1)
             if remote and depth and not offload:
-                self._in_flight += min(-(-_REMOTE_SAMPLES // batch_size), _MOST_REMOTE_BATCHES)
-        self._link = link = Link(offload, plan, start.step, self._in_flight) if offload else None
+                lanes += min(-(-_REMOTE_SAMPLES // batch_size), _MOST_REMOTE_BATCHES)
+        self._link = link = Link(offload, plan, start.step, lanes) if offload else None
         if link:
-            self._in_flight = link.in_flight
+            lanes = link.in_flight
         policy = records.log.policy
         turns = turns or Turns(steps_may_repeat=remote or policy != "raise")
-        self.lanes = Lanes(plan, gpu, threads, self._in_flight, policy, turns, link)
+        self.lanes = Lanes(plan, gpu, threads, lanes, policy, turns, link)
         watch = SourceWatch(self.lanes.stall_seconds)
         self.sources = Sources(
             plan, self.lanes.new_workspace, crews, start.sources, iter_setup, watch, link
         )
         self._pending: deque[_Pending] = deque()
-        self._lane_count = self._in_flight
         is_observable = link or self.sources.pulled or self.sources.pushed or plan.has_side_effects
-        self._queued_bytes = _QUEUED_BYTES * depth if gpu and not is_observable else 0
-        self._first_index = self._next_index = start.step
+        further_depth = depth if gpu and not is_observable else 0
+        self._pace = Pace(lanes, further_depth, can_bundle(plan) and not remote, records.timings)
+        self._next_index, self._end_of_start = start.step, start.step + lanes
         self._next_position = start.position
         self._consumer = threading.RLock()
 
@@ -179,6 +179,7 @@ class Executor:
             counters["delivered", "batches"] += 1
             counters["delivered", "samples"] += len(outcome.batches[0])
             self._records.timings.record(timing, time.monotonic())
+            self._pace.note_delivery(outcome.batches)
             return outcome
 
     def _take(self) -> tuple[Outcome, BatchTiming]:
@@ -192,9 +193,9 @@ class Executor:
             if self.sources.restarts_unasked:
                 self.sources.start_epoch()
             raise StopIteration
-        timing = self._pending[0].timing
+        timing, place = self._pending[0].timing, self._pending[0].place
         try:
-            outcome = self._pending.popleft().future.result()
+            outcome = self._pending.popleft().future.result()[place]
         except Error as error:
             if is_out_of_memory(error):
                 self._shed_memory(error)
@@ -203,18 +204,16 @@ class Executor:
         log.check()
         if outcome.failure:
             raise outcome.failure
-        if self._queued_bytes:
-            room = self._queued_bytes // (1 + sum([batch.nbytes for batch in outcome.batches]))
-            self._in_flight = self._lane_count + min(room, self._lane_count)
         return outcome, timing
 
     def _shed_memory(self, error: Error) -> None:
         """Makes room for a smaller pipeline, even while the user holds this one and its error."""
         error.advice = (
             f"Lower batch_size (now {self._batch_size}), prefetch_queue_depth (now {self._depth}, "
-            f"for {self._in_flight} batches in flight) or the output size, or keep fewer batches."
+            f"for {self._pace.in_flight} batches in flight) or the output size, or keep fewer "
+            "batches."
         )
-        self._in_flight, self._queued_bytes = self._lane_count, 0
+        self._pace.save_memory()
         futures.wait([pending.future for pending in self._pending], _SHEDDING_SECONDS)
         finished = [p for p in self._pending if p.fed is not None and p.future.done()]
         for failure in (error, *(pending.future.exception() for pending in finished)):
@@ -237,6 +236,7 @@ class Executor:
         self._run_ahead()
         while self._pending and (failure := self._watch(first := self._pending[0])):
             if first.must_run_again():
+                self._pace.stop_bundling()
                 for pending in self._pending:
                     if pending.must_run_again():
                         self._submit(pending)
@@ -269,8 +269,12 @@ class Executor:
             self._link.advance(self.progress().step)
         if self._pending and self._pending[-1].future is _POSTPONED:
             self._submit(self._pending[-1])  # Ctrl-C came first
-        while len(self._pending) < self._in_flight and self.sources.can_draw():
-            self._schedule()
+        pace = self._pace
+        while len(self._pending) + pace.bundle <= pace.in_flight and self.sources.can_draw():
+            if pace.bundle == 1:
+                self._schedule()
+            else:
+                self._schedule_bundle(pace.bundle)
 
     def available(self, batches: int) -> int:
         """How many of so many further batches the epoch has, as far as is known."""
@@ -286,24 +290,32 @@ class Executor:
         before = self._drawn()
         if (draw := self.sources.draw()) is None:
             return
+        pending = self._enqueue(before, draw)
+        if not draw.failures:
+            self._submit(pending)
+
+    def _schedule_bundle(self, count: int) -> None:
+        bundle = [self._enqueue(self._drawn(), Draw()) for _ in range(count)]
+        future = self.lanes.submit_bundle([each.step for each in bundle], bundle[0].timing)
+        for place, pending in enumerate(bundle):
+            pending.place, pending.future = place, future
+
+    def _enqueue(self, before: Progress, draw: Draw) -> _Pending:
         step = Step(before.step, before.position, draw.size or self._batch_size)
-        is_early = step.index < self._first_index + self._in_flight
-        timing = BatchTiming(step.index, draw.calls, is_early)
+        timing = BatchTiming(step.index, draw.calls, step.index < self._end_of_start)
         pending = _Pending(before, step, None if draw.failures else draw.batches, timing)
-        if (
-            draw.failures
-        ):  # the error comes in the place of its batch, after the good ones before it
+        if draw.failures:
+            # The error comes in the place of its batch, after the good ones before it.
             pending.future = futures.Future()
             pending.future.set_exception(draw.failures[0])
         self._pending.append(pending)
         self._next_index, self._next_position = step.index + 1, step.first_position + step.size
-        if not draw.failures:
-            self._submit(pending)
+        return pending
 
     def _submit(self, pending: _Pending) -> None:
         assert pending.fed is not None
-        pending.future = self.lanes.submit(pending.step, pending.fed, pending.timing)
-        pending.outage_reported = False
+        future = self.lanes.submit(pending.step, pending.fed, pending.timing)
+        pending.place, pending.future, pending.outage_reported = 0, future, False
 
     def stop(self) -> None:
         if os.getpid() == self._process:

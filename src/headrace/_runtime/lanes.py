@@ -10,12 +10,14 @@ import sys
 import threading
 import time
 import weakref
+from collections.abc import Sequence
 from concurrent.futures import Future
 
 from headrace import _native
 from headrace._batch import Workspace
 from headrace._graph.operator import Step
 from headrace._plan.planner import Plan
+from headrace._runtime import bundles
 from headrace._runtime.bad_samples import Fed, Outcome, compute
 from headrace._runtime.cluster.link import Link
 from headrace._runtime.evaluate import NATIVE_FAILURES, translate
@@ -97,12 +99,24 @@ class Lanes:
         lane = _native.Lane(self._resources)
         return Workspace(lane, self._gpu, self._codec_threads, self._network_threads)
 
-    def submit(self, step: Step, fed: Fed, timing: BatchTiming) -> Future[Outcome]:
+    def submit(self, step: Step, fed: Fed, timing: BatchTiming) -> Future[list[Outcome]]:
         if self._plan.has_side_effects:
             self.turns.begin(step.index)
-        return self.threads.submit(self._compute, step, fed, timing)
+        return self.threads.submit(self._compute, step, fed, timing, self._policy, 1)
 
-    def _compute(self, step: Step, fed: Fed, timing: BatchTiming) -> Outcome:
+    def submit_bundle(self, steps: Sequence[Step], timing: BatchTiming) -> Future[list[Outcome]]:
+        """If anything fails they are postponed, so that each step meets its own errors alone."""
+
+        def compute_bundle() -> list[Outcome]:
+            with contextlib.suppress(Exception):
+                return self._compute(bundles.joined(steps), {}, timing, "raise", len(steps))
+            raise Postponed
+
+        return self.threads.submit(compute_bundle)
+
+    def _compute(
+        self, step: Step, fed: Fed, timing: BatchTiming, policy: str, parts: int
+    ) -> list[Outcome]:
         idle = self._idle_workspaces
         workspace, stalled = idle.get_nowait(), False
         timing.lane, timing.timeline = threading.get_ident(), _native.Timeline()
@@ -110,9 +124,10 @@ class Lanes:
         try:
             workspace.lane.rank = step.index
             fetch = functools.partial(self._link.fetch, timing) if self._link else None
-            return compute(
-                self._plan, workspace, step, fed, self._policy, self.turns, timing.timeline, fetch
+            outcome = compute(
+                self._plan, workspace, step, fed, policy, self.turns, timing.timeline, fetch
             )
+            return [outcome] if parts == 1 else bundles.split(workspace, outcome, parts)
         except NATIVE_FAILURES as failure:
             raise translate(failure) from None
         except (StorageError, Postponed):

@@ -18,11 +18,8 @@ from types import FrameType, FunctionType
 from typing import Any, TypeVar
 
 from headrace._graph.nodes import Node
-from headrace._threads import Threads, helpers_of, stop_pools_of
+from headrace._threads import POLL_SECONDS, Threads, helpers_of, is_done_soon, stop_pools_of
 from headrace.errors import ArgumentError, HeadraceWarning, _CallSite, _warn
-
-# Waits are cut into such slices, since a signal that another thread receives wakes nobody.
-POLL_SECONDS = 0.1
 
 _SETTING = "HEADRACE_STALL_SECONDS"
 # What the functions of the storage layer call the thing that they wait for.
@@ -116,14 +113,6 @@ class Alarm:
             return None
         self._next = 2 * waited
         return waited
-
-
-def is_done_soon(future: Future[Any]) -> bool:
-    try:
-        future.exception(POLL_SECONDS)
-    except TimeoutError:
-        return False
-    return True
 
 
 def _as_if_called_here(work: Callable[[], None]) -> Callable[[], None]:

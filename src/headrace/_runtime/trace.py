@@ -27,15 +27,16 @@ def _events(plan: Plan, batches: Sequence[BatchTiming], threads: int) -> Iterato
 
     for batch in batches:
         step = batch.step
-        lane = lanes.setdefault(batch.lane, _FIRST_LANE + len(lanes))
-        tracks[f"lane {lane - _FIRST_LANE}"] = lane
         asked = batch.given - min(batch.waited, batch.interval)
         yield span("waiting", _CONSUMER, asked, batch.given, step=step)
         for node, start, end in batch.source_calls:
             tracks["sources"] = _SOURCES
             yield span(node.title if node else "iter_setup", _SOURCES, start, end, step=step)
-        if len(marks := batch.marks()):
-            yield span(f"batch {step}", lane, marks[0, 1], marks[-1, 1], step=step)
+        if not len(marks := batch.marks()):  # the first step of its bundle has them
+            continue
+        lane = lanes.setdefault(batch.lane, _FIRST_LANE + len(lanes))
+        tracks[f"lane {lane - _FIRST_LANE}"] = lane
+        yield span(f"batch {step}", lane, marks[0, 1], marks[-1, 1], step=step)
         for (mark, start), (_, end) in itertools.pairwise(marks[:, :2].tolist()):
             if mark == AT_WORKERS:
                 yield span("remote workers", lane, start, end, step=step)

@@ -30,7 +30,7 @@ class Ragged:
 
     def batch(self, indices: Array, origins: Origins) -> Batch:
         if self._starts is None:
-            return Batch.of_dense(self.rows[indices, None], origins=origins)
+            return Batch.of_dense(self.rows[indices][:, None], origins=origins)
         starts = self._starts[indices]
         counts = self._starts[indices + 1] - starts
         places = np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from headrace._storage.paths import is_web
+from headrace._threads import interruptibly
 from headrace.errors import ArgumentError, Error, StorageError
 
 # Enough for 8,000 requests a second at 20 ms each, and few beside a limit of 1,024 open files.
@@ -110,9 +111,14 @@ class Client:
         self._mislabelling: set[str] = set()
 
     def _request(self, url: str, send: Callable[[Any, str], _T]) -> _T:
+        return interruptibly(functools.partial(self._keep_trying, url, send), self._stopping)
+
+    def _keep_trying(
+        self, url: str, send: Callable[[Any, str], _T], stopping: threading.Event
+    ) -> _T:
         root, key = _split(url)
         deadline, pause = time.monotonic() + self._timeout, 0.05
-        while not self._stopping.is_set():
+        while not stopping.is_set():
             try:
                 with self._opening:
                     store = _open_store(root, self._timeout, self._settings)
@@ -132,7 +138,7 @@ class Client:
                     "set HEADRACE_REMOTE_TIMEOUT.",
                 )
             # The jitter keeps all ranks from coming back at once.
-            self._stopping.wait(pause * random.SystemRandom().uniform(0.5, 1))
+            stopping.wait(pause * random.SystemRandom().uniform(0.5, 1))
             pause = min(2 * pause, 2)
         raise StorageError(f"The request for {url} was given up.")
 
