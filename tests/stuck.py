@@ -108,10 +108,8 @@ def save_to_a_silent_server(folder):
 
 def _compiling(folder, work):
     """Its cache is empty, and it leaves with a status, for which C's destructors run."""
-    from headrace._cuda import compiler
-
     os.environ["HEADRACE_CACHE_DIR"] = folder
-    _started = compiler._load_nvrtc(), _native.Gpu(0)
+    _started = _native.Gpu(0)
     press_ctrl_c_soon()
     try:
         work()

@@ -103,6 +103,15 @@ def test_every_kernel_compiles(architecture):
         assert compiler.compile_module(source, int(architecture)).startswith(b"\x7fELF")
 
 
+@pytest.mark.parametrize("has_interpreter", [True, False])
+def test_the_compiler_and_its_signal_handlers_stay_in_another_process(has_interpreter, monkeypatch):
+    monkeypatch.setattr(compiler.nvrtc_call, "compile_text", lambda *_: ("compiled", b"here"))
+    if not has_interpreter:
+        monkeypatch.setattr("sys.executable", "/usr/bin/a-frozen-program")
+    code = compiler.compile_source("empty.cu", b"__global__ void f() {}", 90)
+    assert code.startswith(b"\x7fELF" if has_interpreter else b"here")
+
+
 def test_the_kernel_cache_is_used_and_mends_itself(tmp_path, monkeypatch):
     compiled = []
     monkeypatch.setenv("HEADRACE_CACHE_DIR", str(tmp_path))

@@ -1,18 +1,22 @@
 """Compiles the kernels with NVRTC, once for each kind of GPU."""
 
-import atexit
-import ctypes
+import contextlib
 import functools
 import hashlib
 import importlib.util
 import os
+import pickle
+import subprocess
+import sys
 import threading
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 from headrace import _native
+from headrace._cuda import nvrtc_call
 from headrace._disk import cache_folder, load_cached, store_cached
+from headrace._threads import is_done_soon
 from headrace.errors import DeviceError
 
 KERNELS = Path(__file__).parent / "kernels"
@@ -31,16 +35,6 @@ _USUAL_MODULES = (
 # The compilations under way, by their place in the cache. They outlast a Ctrl-C.
 _jobs: dict[Path, Future[bytes]] = {}
 os.register_at_fork(after_in_child=_jobs.clear)
-
-
-@atexit.register
-def _leave_jobs_behind() -> None:
-    """NVRTC cannot be stopped, and crashes if its destructors run while it compiles.
-
-    So the process ends once Python has, with its own status, before the C library calls them.
-    """
-    if _jobs and hasattr(libc := ctypes.CDLL(None), "on_exit"):
-        libc.on_exit(libc._exit, None)
 
 
 def missing_extra(detail: str) -> DeviceError:
@@ -64,12 +58,28 @@ def require_extra() -> None:
 
 def _load_nvrtc() -> Any:
     try:
-        from cuda.bindings import nvrtc
-
-        nvrtc.nvrtcVersion()
+        return nvrtc_call.load()
     except (ImportError, RuntimeError, OSError) as error:
         raise missing_extra("the NVRTC library cannot be loaded") from error
-    return nvrtc
+
+
+def _call_nvrtc(*request: Any) -> nvrtc_call.Reply:
+    """In a process of its own, since NVRTC 13.0 takes over SIGINT and SIGTERM while it works, and
+    then exits on them. It runs here if that fails, or if no interpreter is at hand to start.
+    """
+    if os.path.basename(sys.executable or "").startswith("python"):
+        with contextlib.suppress(OSError, subprocess.CalledProcessError, IndexError):
+            child = subprocess.run(
+                [sys.executable, "-P", nvrtc_call.__file__],
+                input=pickle.dumps((list(map(os.fspath, sys.path)), request)),
+                capture_output=True,
+                check=True,
+                start_new_session=True,  # out of the reach of Ctrl-C
+            )
+            reply: nvrtc_call.Reply = pickle.loads(child.stdout.split(nvrtc_call.MARK, 1)[1])
+            return reply
+    _load_nvrtc()
+    return nvrtc_call.compile_text(*request)
 
 
 def compile_module(source: Path, architecture: int) -> bytes:
@@ -77,35 +87,16 @@ def compile_module(source: Path, architecture: int) -> bytes:
 
 
 def compile_source(name: str, text: bytes, architecture: int) -> bytes:
-    """Gives machine code, or PTX for a GPU that is newer than the compiler."""
-    nvrtc = _load_nvrtc()
-    known = nvrtc.nvrtcGetSupportedArchs()[1]
-    if architecture < min(known):
+    outcome, result = _call_nvrtc(name, text, architecture, [*_OPTIONS, f"-I{KERNELS}"])
+    if outcome == "too old":
         raise DeviceError(
             f"This GPU (sm_{architecture}) is too old for the installed CUDA compiler.",
             'Install "headrace[cu12]" in place of cu13, or set HEADRACE_DEVICE=cpu.',
         )
-    exact = architecture in known
-    target = (
-        f"sm_{architecture}" if exact else f"compute_{max(k for k in known if k < architecture)}"
-    )
-    options = [os.fsencode(o) for o in (*_OPTIONS, f"-arch={target}", f"-I{KERNELS}")]
-    if nvrtc.nvrtcVersion()[1:] >= (12, 9):
-        options.append(b"--no-cache")  # we keep our own
-    _, program = nvrtc.nvrtcCreateProgram(text, os.fsencode(name), 0, [], [])
-
-    def fetch(what: str) -> bytes:
-        result = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
-        getattr(nvrtc, f"nvrtcGet{what}")(program, result)
-        return bytes(result)
-
-    try:
-        if int(nvrtc.nvrtcCompileProgram(program, len(options), options)[0]):
-            log = fetch("ProgramLog").decode(errors="replace").rstrip("\0")
-            raise DeviceError(f"NVRTC could not compile {name} for {target}:\n{log}")
-        return fetch("CUBIN" if exact else "PTX")
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
+    if outcome == "refused":
+        log = result.decode(errors="replace").rstrip("\0")
+        raise DeviceError(f"NVRTC could not compile {name} for sm_{architecture}:\n{log}")
+    return result
 
 
 @functools.cache
@@ -117,7 +108,7 @@ def _version() -> str:
 
 
 def _start(name: str, architecture: int, text: str | None = None) -> Future[bytes]:
-    """Compiles on another thread, since no signal ends NVRTC's work."""
+    """Another thread waits for the compiler, and keeps its result even after a Ctrl-C."""
     path = cache_folder() / "kernels" / _version() / f"{name}.sm_{architecture}"
     job: Future[bytes] = Future()
 
@@ -150,8 +141,7 @@ def _start(name: str, architecture: int, text: str | None = None) -> Future[byte
 
 
 def _result(job: Future[bytes]) -> bytes:
-    # A signal that another thread receives would not end one long wait.
-    while not wait([job], 0.1).done:
+    while not is_done_soon(job):
         pass
     return job.result()
 
