@@ -5,17 +5,10 @@ The figures are the operating system's and the driver's, counted from before the
 
 import argparse
 import gc
-import os
-from pathlib import Path
 
 import torch
+from footprint import memory_in_use
 from recipes import find_jpegs, make_iterator
-
-
-def memory_in_use(device):
-    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    free, total = torch.cuda.mem_get_info() if device == "gpu" else (0, 0)
-    return resident, total - free
 
 
 def main():

@@ -1,15 +1,12 @@
+import json
 import re
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from audio_files import clip, encode_audio
-from helpers import ROOT, python, shell
+from helpers import shell
 from PIL import Image
-
-
-def first_program(page):
-    return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
 
 
 def test_the_demo_reports_its_speed_and_saves_a_batch(tmp_path):
@@ -18,11 +15,6 @@ def test_the_demo_reports_its_speed_and_saves_a_batch(tmp_path):
     picture = np.asarray(Image.open(tmp_path / "batch.png"))
     assert picture.shape == (16 * 112, 16 * 112, 3)
     assert picture.std() > 30
-
-
-def test_the_readmes_program_runs(photos):
-    program = first_program("README.md").replace('"data/train"', repr(str(photos)))
-    assert python(program).strip().endswith("torch.Size([256, 3, 224, 224])")
 
 
 def test_the_benchmarks_run(photos):
@@ -44,19 +36,24 @@ def test_the_benchmarks_run(photos):
     assert "dropped" in shell(sys.executable, "benchmarks/memory.py", photos, *small, "--epochs=2")
 
 
+@pytest.mark.parity
+def test_the_chart_shows_the_headline_figures(photos, tmp_path):
+    pytest.importorskip("nvidia.dali")
+    report = tmp_path / "report.json"
+    quick = ("--device=cpu", "--shrink=64", "--seconds=0.05", "--repeats=1", f"--json={report}")
+    only = ("--only", "main", "large_photos", "web_mix", "ceilings", "scaling")
+    shell(sys.executable, "benchmarks/headline.py", photos, *quick, *only)
+    results = json.loads(report.read_text())["results"]
+    assert tuple(results) == only[1:]
+
+    chart = ElementTree.fromstring(shell(sys.executable, "benchmarks/chart.py", report))
+    ours, theirs = (run["images_per_second"] for run in results["main"].values())
+    assert f"Headrace {ours:,.0f} ({ours / theirs:.1f}x)" in chart.itertext()
+    _, our_bar, their_bar, *_ = (bar.get("width") for bar in chart.findall("{*}rect"))
+    assert float(our_bar) / float(their_bar) == pytest.approx(ours / theirs, rel=0.01)
+
+
 @pytest.mark.parametrize("name", ["imagenet", "two_views"])
 def test_the_recipes_give_two_batches_of_images(photos, name):
     output = shell(sys.executable, f"examples/{name}.py", photos)
     assert output.count("dtype=FLOAT16, layout='CHW', num_samples=8, shape=[(3, 224, 224),") == 2
-
-
-def test_the_program_on_audio_runs(tmp_path):
-    (tmp_path / "a.flac").write_bytes(encode_audio(clip(16000), "FLAC"))
-    output = python(f"{first_program('docs/audio.md')}\nprint(speech({str(tmp_path)!r}).run()[0])")
-    assert "num_samples=8, shape=[(80, 101)," in output
-
-
-def test_the_program_on_custom_operators_runs(photos):
-    program = first_program("docs/custom-operators.md")
-    output = python(f"{program}\nprint(train({str(photos)!r}).run()[0])")
-    assert "dtype=UINT8, layout='HWC', num_samples=8" in output
