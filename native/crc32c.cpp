@@ -6,7 +6,7 @@
 #include "simd.h"
 
 #if defined(__x86_64__)
-#include <nmmintrin.h>
+#include <immintrin.h>
 #endif
 
 namespace headrace {
@@ -80,6 +80,32 @@ __attribute__((target("sse4.2"))) uint32_t with_instruction(uint64_t state, cons
   while (size--) state = _mm_crc32_u8(state, *data++);
   return state;
 }
+
+constexpr size_t kFold = 128;
+
+// The same for whole folds that go to `target`, in a quarter of the instructions. A carry-less
+// product moves 16 bytes onto those a fold later, and leaves their checksum as it was.
+__attribute__((target("avx2,vpclmulqdq,sse4.2"))) uint32_t by_folding(uint32_t state,
+                                                                      const char* data, size_t size,
+                                                                      char* target) {
+  static const int64_t for_low = after_zero_bits(1u << 31, 8 * kFold + 31),
+                       for_high = after_zero_bits(1u << 31, 8 * kFold - 33);
+  const __m256i factors = _mm256_set_epi64x(for_high, for_low, for_high, for_low);
+  __m256i sums[4], carried[4] = {_mm256_set_epi64x(0, 0, 0, state)};
+  size_t at = 0;
+  do {
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i, at += 32) {
+      const __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(data + at));
+      _mm256_stream_si256(reinterpret_cast<__m256i*>(target + at), bytes);
+      sums[i] = bytes ^ carried[i];
+      carried[i] = _mm256_clmulepi64_epi128(sums[i], factors, 0x00) ^
+                   _mm256_clmulepi64_epi128(sums[i], factors, 0x11);
+    }
+  } while (at < size);
+  const __m256i last[] = {sums[0], sums[1], sums[2], sums[3]};
+  return with_instruction<false>(0, reinterpret_cast<const char*>(last), kFold);
+}
 #endif
 
 }  // namespace
@@ -96,10 +122,12 @@ uint32_t crc32c_and_deliver(char* target, const char* data, size_t size, bool fo
 #if defined(__x86_64__)
   if (for_gpu && use_avx2() && size >= 2 * kGroup) {
     const size_t head = -reinterpret_cast<uintptr_t>(target) % 64;
-    const size_t end = size - (size - head) % kGroup;
+    static const bool folds = __builtin_cpu_supports("vpclmulqdq");
+    const size_t end = size - (size - head) % (folds ? kFold : kGroup);
     std::memcpy(target, data, head);
-    before = ~with_instruction<true>(~crc32c(data, head, before), data + head, end - head,
-                                     target + head);
+    const uint32_t state = ~crc32c(data, head, before);
+    before = ~(folds ? by_folding(state, data + head, end - head, target + head)
+                     : with_instruction<true>(state, data + head, end - head, target + head));
     target += end, data += end, size -= end;
   }
 #endif

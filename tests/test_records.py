@@ -219,6 +219,23 @@ def test_a_failed_checksum_is_a_bad_sample(tmp_path):
     assert take(tfrecord(path, options={"on_error": "drop"}), 2) == [(b"one",), (b"six",)]
 
 
+@pytest.mark.gpu
+def test_checksums_of_what_is_read_for_the_gpu(tmp_path):
+    rng = np.random.default_rng(0)
+    contents = [rng.bytes(size) for size in (*range(6100, 6400), 300_001)]
+    path = write_tfrecord(tmp_path / "a", [{"data": data} for data in contents])
+    archive = bytearray(path.read_bytes())
+    for number, data in enumerate(contents[1::2]):
+        archive[archive.index(data) + (number * 41 - 1) % len(data)] ^= 1
+    path.write_bytes(archive)
+
+    @pipeline_def(batch_size=len(contents), on_error="drop", max_error_rate=1)
+    def graph():
+        return fn.readers.tfrecord(path=path, features=DATA)["data"].gpu()
+
+    assert [bytes(data) for data in samples(graph().run()[0])] == contents[::2]
+
+
 def test_writers_that_leave_out_checksums_and_packing(tmp_path):
     def field(number, data):
         return bytes([number << 3 | 2, len(data)]) + data
