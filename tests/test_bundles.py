@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from frameworks import need
 from helpers import assert_same, samples
 
 from headrace import fn, pipeline_def, types
@@ -105,3 +106,15 @@ def test_padding_to_the_largest_of_a_batch_is_never_bundled(photos, hurried):
     pipes = [recipe(photos, device, fn.pad) for device in ("gpu", "cpu")]
     assert_same_steps(*(stream(pipe, 10) for pipe in pipes))
     assert pipes[0]._executor._pace.bundle == 1
+
+
+@pytest.mark.gpu
+def test_a_function_without_side_effects_still_sees_single_batches(photos, hurried):
+    need("jax")
+    from headrace.plugin.jax.fn import jax_function
+
+    sizes = set()
+    look = jax_function(lambda x: sizes.add(len(x)) or x, preserve=False)
+    pipe = recipe(photos, "gpu", lambda _: look(fn.random.uniform()))
+    stream(pipe)
+    assert sizes == {3}
