@@ -169,7 +169,10 @@ def test_the_scripts_options_targets_and_extras_of_commands_exist(page):
                 assert (ROOT / match[0]).exists(), words
             if re.fullmatch(r"(benchmarks|examples|tools)/\w+\.py", word):
                 options = (each.split("=")[0] for each in words[i:] if each.startswith("--"))
-                assert all(f'"{name}"' in (ROOT / word).read_text() for name in options), words
+                source = (ROOT / word).read_text()
+                if "from command_line import" in source:
+                    source += (ROOT / "benchmarks/command_line.py").read_text()
+                assert [name for name in options if f'"{name}"' not in source] == [], words
             if match := re.fullmatch(r"""["']?(?:\.|headrace)\[(.*)\]["']?""", word):
                 assert set(match[1].split(",")) <= extras.keys(), words
         if words[0] == "make" and words[1:]:

@@ -66,8 +66,7 @@ for _ in range(4):
     small.run()
 # What the other pipeline keeps idle is given up too.
 fill(small)
-for _ in range(3):
-    small._executor._pending.popleft()
+small._executor._pending.clear()
 assert _native.bytes_held(_native.Memory.DEVICE) >= 72 << 20
 make(80, 1).replay(0)
 """,

@@ -1651,7 +1651,8 @@ def one_hot(
     """Adds an axis of classes, which is on at each element's class and off elsewhere.
 
     Floats are truncated, and a class outside the range leaves all off. Unless `axis` is given,
-    samples that all have one element count as scalars.
+    samples that all have one element count as scalars. A scalar of `num_classes` or more gives one
+    warning.
 
     Keyword Args:
         device: 'cpu' or 'gpu'.

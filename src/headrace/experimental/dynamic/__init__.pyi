@@ -897,7 +897,8 @@ def one_hot(
     """Adds an axis of classes, which is on at each element's class and off elsewhere.
 
     Floats are truncated, and a class outside the range leaves all off. Unless `axis` is given,
-    samples that all have one element count as scalars.
+    samples that all have one element count as scalars. A scalar of `num_classes` or more gives one
+    warning.
 
     `fn.one_hot` has the arguments.
     """
