@@ -1,5 +1,6 @@
 """The GPU tests on the emulator, and some of all tests under sanitizers."""
 
+import pytest
 from builds import CXX, MARKS, install, run_tests
 from helpers import ROOT, python, shell
 
@@ -12,11 +13,16 @@ def build_emulator(folder, *flags):
     return {"LD_LIBRARY_PATH": folder, "HEADRACE_REQUIRE_GPU": 1}
 
 
-def test_the_gpu_tests_pass_on_the_emulator(tmp_path):
-    run_tests("-m", "gpu", **build_emulator(tmp_path, "-O2"))
+@pytest.fixture(scope="module")
+def emulator(tmp_path_factory):
+    return build_emulator(tmp_path_factory.mktemp("emulator"), "-O1")
 
 
-def test_no_bytes_lead_out_of_bounds_on_either_device(tmp_path):
+def test_the_gpu_tests_pass_on_the_emulator(emulator):
+    run_tests("-m", "gpu", **emulator)
+
+
+def test_no_bytes_lead_out_of_bounds_on_either_device(tmp_path, emulator):
     libraries = (
         shell("g++", f"-print-file-name={n}").strip() for n in ("libasan.so", "libstdc++.so")
     )
@@ -24,7 +30,7 @@ def test_no_bytes_lead_out_of_bounds_on_either_device(tmp_path):
     python(
         "from headrace._cuda.compiler import KERNELS, module_for\n"
         "for source in KERNELS.glob('*.cu'): module_for(source.stem, 90)",
-        **build_emulator(tmp_path),
+        **emulator,
     )
     run_tests(
         "--capture=sys",
@@ -39,7 +45,7 @@ def test_no_bytes_lead_out_of_bounds_on_either_device(tmp_path):
         **install(tmp_path, tmp_path / "build", "HEADRACE_SANITIZE=ON"),
         **build_emulator(
             tmp_path,
-            "-O1",
+            "-Og",
             "-g1",
             "-fsanitize=address,undefined",
             "-fno-sanitize-recover=all",

@@ -51,36 +51,53 @@ inline bool add_kernel(const char* name, unsigned threads, void (*body)(void*)) 
 
 constexpr unsigned kMostThreads = 1024;
 
+// For the compiler's own setjmp, since swapcontext makes a system call at every switch.
+using Place = void* [5];
+
 struct Fiber {
-  ucontext_t context;
+  Place place;
   bool finished;
   unsigned exchanges;
-  alignas(64) char stack[32 << 10];
 };
 
 inline Fiber fibers[kMostThreads];
-inline ucontext_t scheduler;
+inline Place scheduler;
 inline unsigned block_size;
 inline std::function<void()> block_body;
 
-inline void yield() { swapcontext(&fibers[threadIdx.x].context, &scheduler); }
+[[gnu::noipa, gnu::no_sanitize_address]] inline void jump(Place to) { __builtin_longjmp(to, 1); }
+
+[[gnu::noipa]] inline void switch_to(Place to, Place from) {
+  if (!__builtin_setjmp(from)) jump(to);
+}
+
+inline void yield() { switch_to(scheduler, fibers[threadIdx.x].place); }
 
 inline void serve_blocks() {
   while (true) {
+    yield();
     block_body();
     fibers[threadIdx.x].finished = true;
-    yield();
   }
+}
+
+// Runs this thread's fiber up to its first turn. It then serves all launches.
+[[gnu::noipa]] inline void start_fiber() {
+  alignas(64) static char stacks[kMostThreads][32 << 10];
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {stacks[threadIdx.x], 0, sizeof(stacks[0])};
+  makecontext(&context, serve_blocks, 0);
+  if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
 // Odd blocks run their threads backwards, which shows many a missing barrier.
 inline void run(const Kernel& kernel, unsigned blocks, void* params) {
   block_size = kernel.threads;
   block_body = [&] { kernel.body(params); };
-  for (unsigned i = 0; i < block_size; ++i) {
-    getcontext(&fibers[i].context);
-    fibers[i].context.uc_stack = {fibers[i].stack, 0, sizeof(fibers[i].stack)};
-    makecontext(&fibers[i].context, serve_blocks, 0);
+  for (static unsigned started = 0; started < block_size; ++started) {
+    threadIdx.x = started;
+    start_fiber();
   }
   for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
     for (unsigned i = 0; i < block_size; ++i) fibers[i].finished = fibers[i].exchanges = 0;
@@ -88,7 +105,7 @@ inline void run(const Kernel& kernel, unsigned blocks, void* params) {
       for (unsigned i = 0; i < block_size; ++i) {
         threadIdx.x = blockIdx.x % 2 ? block_size - 1 - i : i;
         Fiber& fiber = fibers[threadIdx.x];
-        if (!fiber.finished) swapcontext(&scheduler, &fiber.context);
+        if (!fiber.finished) switch_to(fiber.place, scheduler);
         waiting |= !fiber.finished;
       }
     }
