@@ -9,6 +9,9 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt \
                 $(shell find native src/headrace/_cuda/kernels -type f)
 C_SOURCES := $(shell find native src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
+# The tests start many interpreters, and each would compile PyTorch's or JAX's source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint format docs
 
 demo: $(VENV)/.demo$(CUDA)
@@ -40,8 +43,11 @@ $(VENV)/.demo$(CUDA): $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[demo$(CUDA:%=,%)]"
 	touch $@
 
-# The tests compile the kernels, so they need NVRTC even without a GPU.
+# The tests compile the kernels, so they need NVRTC even without a GPU. They also build the
+# extension again, which ccache spares them if the build tools have stayed in place.
 $(VENV)/.dev: $(BUILD_INPUTS) | $(BIN)/python
 	@echo "Building Headrace and installing the test tools in $(VENV)."
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev,$(or $(CUDA),cu13)]"
+	$(BIN)/python -m pip install --quiet --no-compile cmake nanobind ninja scikit-build-core
+	$(BIN)/python -m pip install --quiet --no-compile --no-build-isolation \
+	  --editable ".[dev,$(or $(CUDA),cu13)]"
 	touch $@

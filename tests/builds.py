@@ -18,7 +18,7 @@ CXX = ("-std=c++17", "-ffp-contract=off", "-fno-strict-aliasing", f"-I{KERNELS}"
 
 
 def build_settings(build_folder, *options):
-    defines = (f"-Ccmake.define.{option}" for option in ("HEADRACE_QUICK_BINDINGS=ON", *options))
+    defines = (f"-Ccmake.define.{option}" for option in options)
     return "--no-deps", "--no-build-isolation", f"-Cbuild-dir={build_folder}", *defines
 
 
