@@ -30,9 +30,9 @@ nanobind_add_module(_native NOMINSIZE STABLE_ABI ${sources})
 target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 headrace_target(_native)
 if(HEADRACE_SANITIZE)
-  # The bindings are slow to compile, and have few loops.
-  file(GLOB bindings native/python/*.cpp)
-  set_source_files_properties(${bindings} PROPERTIES COMPILE_OPTIONS -O0)
+  # The tests make this build at every run.
+  target_precompile_headers(_native PRIVATE <algorithm> <atomic> <cmath> <condition_variable> <functional>
+                            <memory> <mutex> <optional> <string> <thread> <unordered_map> <vector>)
 endif()
 
 if(HEADRACE_BUNDLED_JPEG)

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 
 # The CUDA extra that suits the driver; empty on a machine without a GPU.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | \
@@ -45,9 +46,11 @@ $(VENV)/.demo$(CUDA): $(BUILD_INPUTS) | $(BIN)/python
 
 # The tests compile the kernels, so they need NVRTC even without a GPU. They also build the
 # extension again, which ccache spares them if the build tools have stayed in place.
+# The extension compiles while the other packages are downloaded.
 $(VENV)/.dev: $(BUILD_INPUTS) | $(BIN)/python
 	@echo "Building Headrace and installing the test tools in $(VENV)."
-	$(BIN)/python -m pip install --quiet --no-compile cmake nanobind ninja scikit-build-core
-	$(BIN)/python -m pip install --quiet --no-compile --no-build-isolation \
-	  --editable ".[dev,$(or $(CUDA),cu13)]"
+	$(INSTALL) cmake nanobind ninja scikit-build-core
+	$(BIN)/python tools/requirements.py dev $(or $(CUDA),cu13) > $(VENV)/requirements.txt
+	$(INSTALL) --no-deps --no-build-isolation --editable . & \
+	  $(INSTALL) --requirement $(VENV)/requirements.txt; status=$$?; wait $$! && exit $$status
 	touch $@

@@ -82,6 +82,9 @@ def test_the_source_compiles_for_arm(tmp_path):
         *(f"-isystem{path}" for path in includes),
         *host_headers,
     )
-    shell("aarch64-linux-gnu-g++", *CXX, *flags, "-c", *sources, cwd=tmp_path)
+    # Code is generated only for the files that ask which processor it is.
+    specific = [path for path in sources if "__x86_64__" in path.read_text()]
+    for mode, paths in (("-c", specific), ("-fsyntax-only", set(sources) - set(specific))):
+        shell("aarch64-linux-gnu-g++", *CXX, *flags, mode, *paths, cwd=tmp_path)
     # ELF's number for AArch64.
     assert {path.read_bytes()[18] for path in tmp_path.glob("*.o")} == {183}

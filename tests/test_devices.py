@@ -94,8 +94,8 @@ def test_a_full_gpu_is_an_error_that_leaves_it_usable():
     assert len(on_gpu().run()[0]) == 2
 
 
-# The emulator's tests compile them for 90.
-@pytest.mark.parametrize("architecture", os.environ.get("HEADRACE_ARCHITECTURES", "75").split())
+# The emulator's tests compile them all for 75.
+@pytest.mark.parametrize("architecture", os.environ.get("HEADRACE_ARCHITECTURES", "").split())
 def test_every_kernel_compiles(architecture):
     sources = sorted(compiler.KERNELS.glob("*.cu"))
     assert sources

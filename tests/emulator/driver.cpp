@@ -95,7 +95,9 @@ int cuGetErrorString(int, const char** text) { return give(text, "emulated error
 int cuDeviceGetCount(int* count) { return give(count, kDevices); }
 int cuDeviceGet(int* device, int id) { return id < kDevices ? give(device, id) : kInvalidValue; }
 int cuDeviceGetAttribute(int* value, int attribute, int) {
-  return give(value, attribute == 75 ? 9 : 0);
+  constexpr int kMajorVersion = 75, kMinorVersion = 76;
+  // The oldest GPU that is supported, since the kernels get compiled for this one.
+  return give(value, attribute == kMajorVersion ? 7 : attribute == kMinorVersion ? 5 : 0);
 }
 int cuDevicePrimaryCtxRetain(int** context, int device) { return give(context, contexts + device); }
 int cuThreadExchangeStreamCaptureMode(int*) { return kSuccess; }
