@@ -39,36 +39,54 @@ def test_a_size_that_no_machine_has_is_an_error():
         lane.allocate(_native.Memory.HOST, 2**63 + 1)
 
 
-@pytest.mark.gpu
-def test_a_smaller_pipeline_gets_the_memory_of_one_that_failed_and_is_still_held():
+def on_a_gpu_of_128_mib(code):
     if _native.Gpu(0).name != "Emulator":
         pytest.skip("it would fill a GPU that other tests share")
-    python(
-        """
+    setup = """
 from concurrent.futures import wait
 import pytest
-from stuck import fn, pipeline
-from headrace import _native, errors, types
+from headrace import _native, errors, fn, pipeline_def, types
+@pipeline_def(batch_size=1, num_threads=2, seed=1)
+def zeros(mebibytes):
+    return fn.zeros(shape=[mebibytes << 20], dtype=types.UINT8).gpu(), fn.random.uniform()
 def make(mebibytes, depth):
-    zeros = lambda: fn.zeros(shape=[mebibytes << 20], dtype=types.UINT8).gpu()
-    return pipeline(zeros, prefetch_queue_depth=depth)
-def fill(pipe):
+    return zeros(mebibytes, prefetch_queue_depth=depth)
+def lag(pipe):
     pipe.schedule_run()
     wait([pending.future for pending in pipe._executor._pending])
+def draws(pipe, count):
+    for _ in range(count):
+        lag(pipe)
+        yield pipe.run()[1].as_array().item()
+"""
+    python(setup + code, HEADRACE_EMULATED_MIB=128)
+
+
+@pytest.mark.gpu
+def test_a_smaller_pipeline_gets_the_memory_of_one_that_failed_and_is_still_held():
+    on_a_gpu_of_128_mib("""
 large = make(24, 4)
-fill(large)
 with pytest.raises(errors.DeviceError, match="24.0 MiB.*free of 128.0 MiB") as kept:
-    for _ in range(9):
-        large.run()
+    list(draws(large, 20))
+assert "(now 4, for 9 batches in flight)" in kept.value.advice
 assert _native.bytes_held(_native.Memory.DEVICE) == 0
 small = make(24, 1)
-for _ in range(4):
-    small.run()
+lag(small)
+small.run()
 # What the other pipeline keeps idle is given up too.
-fill(small)
 small._executor._pending.clear()
 assert _native.bytes_held(_native.Memory.DEVICE) >= 72 << 20
 make(80, 1).replay(0)
-""",
-        HEADRACE_EMULATED_MIB=128,
-    )
+""")
+
+
+@pytest.mark.gpu
+def test_a_pipeline_that_fits_at_its_depth_loses_no_batch_by_running_further_ahead():
+    on_a_gpu_of_128_mib("""
+pipe = make(24, 1)
+first = list(draws(pipe, 1))
+assert pipe._executor._pace.in_flight == 6
+drawn = first + list(draws(pipe, 39))
+assert pipe._executor._pace.in_flight == 3
+assert drawn == list(draws(make(1, 1), 40))
+""")

@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import itertools
 import os
 import threading
 import time
@@ -198,6 +199,11 @@ class Executor:
             outcome = self._pending.popleft().future.result()[place]
         except Error as error:
             if is_out_of_memory(error):
+                error.advice = (
+                    f"Lower batch_size (now {self._batch_size}), prefetch_queue_depth (now "
+                    f"{self._depth}, for {self._pace.in_flight} batches in flight) or the output "
+                    "size, or keep fewer batches."
+                )
                 self._shed_memory(error)
             raise
         log.record(outcome)
@@ -206,13 +212,8 @@ class Executor:
             raise outcome.failure
         return outcome, timing
 
-    def _shed_memory(self, error: Error) -> None:
-        """Makes room for a smaller pipeline, even while the user holds this one and its error."""
-        error.advice = (
-            f"Lower batch_size (now {self._batch_size}), prefetch_queue_depth (now {self._depth}, "
-            f"for {self._pace.in_flight} batches in flight) or the output size, or keep fewer "
-            "batches."
-        )
+    def _shed_memory(self, error: BaseException) -> None:
+        """Frees the finished steps, even while the user holds this pipeline and its error."""
         self._pace.save_memory()
         futures.wait([pending.future for pending in self._pending], _SHEDDING_SECONDS)
         finished = [p for p in self._pending if p.fed is not None and p.future.done()]
@@ -235,9 +236,12 @@ class Executor:
     def _wait(self) -> None:
         self._run_ahead()
         while self._pending and (failure := self._watch(first := self._pending[0])):
+            if self._pace.has_grown and is_out_of_memory(failure):
+                # The further steps were our idea, so they must not cost the user a batch.
+                self._shed_memory(failure)
             if first.must_run_again():
                 self._pace.stop_bundling()
-                for pending in self._pending:
+                for pending in itertools.islice(self._pending, self._pace.in_flight):
                     if pending.must_run_again():
                         self._submit(pending)
                 continue
@@ -267,9 +271,9 @@ class Executor:
     def _run_ahead(self) -> None:
         if self._link:
             self._link.advance(self.progress().step)
-        if self._pending and self._pending[-1].future is _POSTPONED:
-            self._submit(self._pending[-1])  # Ctrl-C came first
         pace = self._pace
+        if 0 < len(self._pending) <= pace.in_flight and self._pending[-1].future is _POSTPONED:
+            self._submit(self._pending[-1])  # Ctrl-C came first
         while len(self._pending) + pace.bundle <= pace.in_flight and self.sources.can_draw():
             if pace.bundle == 1:
                 self._schedule()

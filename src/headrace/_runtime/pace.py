@@ -23,7 +23,7 @@ class Pace:
     def __init__(self, lanes: int, depth: int, may_bundle: bool, timings: Timings) -> None:
         self._lanes, self._room, self._timings = lanes, _QUEUED_BYTES * depth, timings
         self._may_bundle = may_bundle
-        self.in_flight, self.bundle = lanes, 1
+        self.in_flight, self.bundle, self.has_grown = lanes, 1, False
         self._until_review = 1
         self._clocks: tuple[float, float] | None = None
 
@@ -39,6 +39,7 @@ class Pace:
             self.bundle *= 2
         queued = min(self._room // (self.bundle * step_bytes), self._lanes)
         self.in_flight = (self._lanes + queued) * self.bundle
+        self.has_grown |= self.in_flight > self._lanes
 
     def _is_bound_by_python(self) -> bool:
         before, self._clocks = self._clocks, (self._timings.waited, self._timings.elapsed)
@@ -53,4 +54,4 @@ class Pace:
         self.bundle, self._until_review, self._clocks = 1, _REVIEW_BATCHES, None
 
     def save_memory(self) -> None:
-        self.in_flight, self.bundle, self._room = self._lanes, 1, 0
+        self.in_flight, self.bundle, self._room, self.has_grown = self._lanes, 1, 0, False
