@@ -227,7 +227,7 @@ def test_subscripts_survive_serialization():
     assert (samples(output)[0].tolist(), output.layout()) == ([[[2], [0]], [[5], [3]]], "HWC")
 
 
-@pytest.mark.parametrize(("repeats", "moves"), itertools.product([False, True], repeat=2))
+@pytest.mark.parametrize(("repeats", "moves"), list(itertools.product([False, True], repeat=2)))
 def test_batch_permutations_are_uniform(repeats, moves):
     def graph():
         return fn.batch_permutation(allow_repetitions=repeats, no_fixed_points=moves)

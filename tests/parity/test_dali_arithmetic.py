@@ -18,7 +18,7 @@ def numbers(dtype, seed, low=-100, high=100, shapes=SHAPES):
     return [rng.uniform(low, high, shape).astype(dtype) for shape in shapes]
 
 
-@pytest.mark.parametrize(("left", "right"), itertools.product(TYPES, TYPES))
+@pytest.mark.parametrize(("left", "right"), list(itertools.product(TYPES, TYPES)))
 def test_every_pair_of_types(dali, left, right):
     # DALI takes -3 to be less than -3.5. test_arithmetic.py has those cases.
     names = ["mul", "eq", "ne"] + ["lt", "le", "gt", "ge"] * ({left[0], right[0]} != {"i", "f"})
@@ -109,7 +109,7 @@ def test_colors(dali, dtype, layout):
 
 
 @pytest.mark.parametrize(
-    ("source", "target"), itertools.permutations(["RGB", "BGR", "GRAY", "YCbCr"], 2)
+    ("source", "target"), list(itertools.permutations(["RGB", "BGR", "GRAY", "YCbCr"], 2))
 )
 def test_color_spaces(dali, source, target):
     def graph(lib, x):
