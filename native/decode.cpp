@@ -32,10 +32,17 @@ size_t DecodeBatch::packed_size(size_t i) const {
   return region(i).height * packed(i, nullptr).stride[0] * size_of(recipe.source_type);
 }
 
+std::vector<Plane> DecodeBatch::planes_of(const std::vector<size_t>& samples) const {
+  std::vector<Plane> chosen;
+  chosen.reserve(samples.size());
+  for (const size_t i : samples) chosen.push_back(planes[i]);
+  return chosen;
+}
+
 namespace {
 
-// Large photos are decoded in several groups, each with about this much device memory.
-constexpr size_t kGroupScratch = 512 << 20;
+// Large photos are decoded in several groups, each with about this much memory besides its arenas.
+constexpr size_t kGroupScratch = 256 << 20;
 
 void decode_on_cpu(Lane& lane, DecodeBatch& batch, std::vector<std::string>& problems) {
   lane.for_each(batch.planes.size(), [&](size_t i) {
@@ -62,23 +69,24 @@ void decode_group_on_gpu(Lane& lane, DecodeBatch& batch, std::vector<size_t>& qu
   BaselineDecoder baseline(call, batch);
   ProgressiveDecoder progressive(call, batch);
   std::vector<HostJob> host_jobs;
-  std::vector<Plane> planes;
-  planes.reserve(queue.size());
+  std::vector<size_t> others;  // than those of the two decoders
+  const auto memory = [&] {
+    return call.device().taken() + call.pinned().taken() + baseline.scan_bytes();
+  };
   auto next = queue.begin();
-  for (; next != queue.end() && call.device().taken() + call.pinned().taken() < kGroupScratch;
-       ++next) {
+  for (; next != queue.end() && memory() < kGroupScratch; ++next) {
     const size_t i = *next, size = batch.packed_size(i);
-    void* target = batch.only_crops ? reinterpret_cast<void*>(batch.planes[i].target) : nullptr;
     if (size > 0 && batch.images[i].route == kGpuJpeg) {
-      batch.attach(i, baseline.add(i, target));
+      baseline.add(i);
     } else if (size > 0 && batch.images[i].route == kGpuProgressive) {
-      batch.attach(i, progressive.add(i, target));
+      progressive.add(i);
     } else {
-      if (!target) target = call.device().take<char>(size);
+      void* target = batch.only_crops ? reinterpret_cast<void*>(batch.planes[i].target)
+                                      : call.device().take<char>(size);
       batch.attach(i, batch.packed(i, target));
       if (size > 0) host_jobs.push_back({i, call.pinned().take<char>(size), target});
+      others.push_back(i);
     }
-    planes.push_back(batch.planes[i]);
   }
   queue.erase(queue.begin(), next);
 
@@ -95,7 +103,9 @@ void decode_group_on_gpu(Lane& lane, DecodeBatch& batch, std::vector<size_t>& qu
     for (const HostJob& job : host_jobs)
       call.copy(job.target, job.staging, batch.packed_size(job.sample));
   }
-  if (!batch.only_crops) launch_transform(call, planes, batch.recipe);
+  if (!batch.only_crops && !others.empty()) {
+    GpuTransform(call, batch.planes_of(others), batch.recipe).launch();
+  }
   call.submit();
   baseline.fetch_status();
   progressive.fetch_status();

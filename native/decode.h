@@ -40,6 +40,8 @@ struct DecodeBatch {
   // Packed memory for region(i), in the decoder's output type.
   PixelView packed(size_t i, const void* address) const;
   size_t packed_size(size_t i) const;
+
+  std::vector<Plane> planes_of(const std::vector<size_t>& samples) const;
 };
 
 // Decodes what each output needs and runs the fused kernel on it.

@@ -46,31 +46,19 @@ void describe_scan(const JpegHeader& header, u32 piece_bits, JpegImage& image) {
   image.piece_bits = greater(image.run_up_bits, piece_bits);
 }
 
-// For what is no longer needed when the pixels are written, and so can use their memory.
-class EarlyScratch {
- public:
-  EarlyScratch(Scratch& rest, char* pixels, size_t size)
-      : rest_(rest), next_(pixels), left_(exact_allocations() ? 0 : size) {}
-
-  template <class T>
-  T* take(size_t count) {
-    const size_t size = ceil_div<size_t>(count * sizeof(T), 128) * 128;
-    if (size >= left_) return rest_.take<T>(count);
-    left_ -= size;
-    return reinterpret_cast<T*>(std::exchange(next_, next_ + size));
-  }
-
- private:
-  Scratch& rest_;
-  char* next_;
-  size_t left_;
-};
+// What is no longer needed once the blocks' starts are known.
+void reserve_for_search(JpegImage& image, Arena& arena) {
+  image.sections = arena.take<Section>((image.scan_bytes + 15) / kSectionBytes);
+  image.interval_begins = arena.take<u32>(image.intervals + 1);
+  image.pieces = arena.take<Piece>(piece_capacity(image));
+  image.worklist = arena.take<u32>(piece_capacity(image));
+  image.walk_tables = arena.take<WalkTables>(1);
+}
 
 }  // namespace
 
 // Long pieces spend less on their run-ups, and short ones fill the GPU when there is little data.
-BaselineDecoder::BaselineDecoder(GpuCall& call, const DecodeBatch& batch)
-    : GpuJpegDecoder(call, batch) {
+BaselineDecoder::BaselineDecoder(GpuCall& call, DecodeBatch& batch) : GpuJpegDecoder(call, batch) {
   constexpr u64 kThreadsToFill = 100'000;
   u64 bytes = 0;
   for (const EncodedImage& image : batch.images) {
@@ -80,29 +68,22 @@ BaselineDecoder::BaselineDecoder(GpuCall& call, const DecodeBatch& batch)
   piece_bits_ = clamp<u64>(8 * bytes / kThreadsToFill / 1024 * 1024, 1024, 4096);
 }
 
-PixelView BaselineDecoder::add(size_t i, void* target) {
-  const PixelView pixels = add_image(i, target);
+void BaselineDecoder::add(size_t i) {
   const JpegHeader& header = batch_.images[i].header;
-  JpegImage& image = images_.back();
+  JpegImage& image = add_image(i);
   copy_tables(header, image);
   describe_scan(header, piece_bits_, image);
+  scan_bytes_ += image.scan_bytes;
 
-  const size_t pixel_bytes = target ? 0 : image.target_height * pixels.stride[0];
-  EarlyScratch scratch(call_.device(), reinterpret_cast<char*>(image.target), pixel_bytes);
+  Scratch& scratch = call_.device();
   const size_t window = size_t(image.mcu_width) * image.mcu_height;
   image.words = scratch.take<u32>((image.scan_bytes + kScanPadding) / 4);
-  image.sections = scratch.take<Section>((image.scan_bytes + 15) / kSectionBytes);
-  image.interval_begins = scratch.take<u32>(image.intervals + 1);
-  image.pieces = scratch.take<Piece>(piece_capacity(image));
-  image.worklist = scratch.take<u32>(piece_capacity(image));
-  image.walk_tables = scratch.take<WalkTables>(1);
   image.value_tables = scratch.take<ValueTables>(1);
   image.block_starts = scratch.take<BlockStart>(window * image.blocks_in_mcu);
-  return pixels;
 }
 
 // The files lie in one buffer, so runs of neighbours go in one copy each.
-void BaselineDecoder::upload_scans() {
+void BaselineDecoder::upload_scans(Arena& arena) {
   const i64 largest_gap = exact_allocations() ? -1 : 256 << 10;
   constexpr i64 kLongestRun = 4 << 20;
   for (size_t first = 0, last; first < images_.size(); first = last) {
@@ -113,7 +94,7 @@ void BaselineDecoder::upload_scans() {
       end = next_end;
     }
     // The kernel reads whole groups of 16 bytes.
-    u8* run = call_.device().take<u8>(ceil_div<size_t>(end - begin, 16) * 16);
+    u8* run = arena.take<u8>(ceil_div<size_t>(end - begin, 16) * 16);
     call_.copy(run, begin, end - begin);
     for (size_t i = first; i < last; ++i) images_[i].scan = run + (images_[i].scan - begin);
   }
@@ -121,15 +102,18 @@ void BaselineDecoder::upload_scans() {
 
 void BaselineDecoder::launch() {
   if (images_.empty()) return;
-  upload_scans();
-  describe_images();
+  Arena arena = reserve_arena();
+  upload_scans(arena);
+  for (JpegImage& image : images_) reserve_for_search(image, arena);
+  describe_images(arena);
+  const Slice all{0, images_.size()};
   const auto inner_sections = [](const JpegImage& image) { return section_count(image) - 1; };
   call_.launch("jpeg_tables", "jpeg_tables", 2 * images_.size(), kTableThreads, params_);
-  launch_over("jpeg_unstuff", "jpeg_measure", kUnstuffThreads, inner_sections, 1);
-  launch_over("jpeg_unstuff", "jpeg_unstuff", kUnstuffThreads, section_count, 1);
-  launch_over("jpeg_entropy", "jpeg_guess", kPieceThreads, piece_capacity, kPieceThreads);
+  launch_over(all, "jpeg_unstuff", "jpeg_measure", kUnstuffThreads, inner_sections, 1);
+  launch_over(all, "jpeg_unstuff", "jpeg_unstuff", kUnstuffThreads, section_count, 1);
+  launch_over(all, "jpeg_entropy", "jpeg_guess", kPieceThreads, piece_capacity, kPieceThreads);
   call_.launch("jpeg_entropy", "jpeg_settle", images_.size(), kPieceThreads, params_);
-  launch_over("jpeg_entropy", "jpeg_index", kPieceThreads, piece_capacity, kPieceThreads);
+  launch_over(all, "jpeg_entropy", "jpeg_index", kPieceThreads, piece_capacity, kPieceThreads);
   launch_pixels("jpeg_blocks");
 }
 

@@ -8,12 +8,10 @@ size_t coefficient_count(const JpegImage& image) { return size_t(64) * window_bl
 
 }  // namespace
 
-PixelView ProgressiveDecoder::add(size_t i, void* target) {
-  const PixelView pixels = add_image(i, target);
-  JpegImage& image = images_.back();
+void ProgressiveDecoder::add(size_t i) {
+  JpegImage& image = add_image(i);
   image.coefficients = call_.device().take<i16>(coefficient_count(image));
   staging_.push_back(call_.pinned().take<i16>(coefficient_count(image)));
-  return pixels;
 }
 
 void ProgressiveDecoder::read(size_t index) {
@@ -34,7 +32,8 @@ void ProgressiveDecoder::launch() {
   for (size_t i = 0; i < images_.size(); ++i) {
     call_.copy(images_[i].coefficients, staging_[i], coefficient_count(images_[i]) * sizeof(i16));
   }
-  describe_images();
+  Arena arena = reserve_arena();
+  describe_images(arena);
   launch_pixels("jpeg_idct");
 }
 

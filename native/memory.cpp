@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -67,11 +66,13 @@ bool ask_free_memory(const Gpu& gpu, size_t& free, size_t& total) {
          reinterpret_cast<cuda::Result (*)(size_t*, size_t*)>(ask)(&free, &total) == cuda::kSuccess;
 }
 
+size_t round_up(size_t size, size_t step) { return (size + step - 1) / step * step; }
+
 // Eight sizes for each doubling.
 size_t round_capacity(size_t size) {
   size_t step = 4096;
   while (16 * step <= size) step *= 2;
-  return (size + step - 1) / step * step;
+  return round_up(size, step);
 }
 
 }  // namespace
@@ -124,6 +125,13 @@ bool MemoryPool::caches(size_t size) const {
   return !exact_allocations() && (memory_ != Memory::kHost || size >= kMappedSize);
 }
 
+// A size that comes again is that of a batch of fixed shape, which needs no room to grow.
+size_t MemoryPool::choose_capacity(size_t size) {
+  constexpr size_t kHugePage = 2 << 20;
+  const bool is_fixed = size >= kLargeBlock && last_large_size_.exchange(size) == size;
+  return is_fixed ? round_up(size, kHugePage) : round_capacity(size);
+}
+
 std::unique_ptr<Buffer> MemoryPool::reuse(size_t size) {
   if (size >= kImpossibleSize) return nullptr;
   if (memory_ == Memory::kHost && size < kMappedSize) {
@@ -140,7 +148,7 @@ Buffer MemoryPool::allocate(size_t size) {
   if (caches(size) && take_idle(size, true, block)) return {shared_from_this(), block, size};
   block.capacity = std::max<size_t>(size, 1);
   if (caches(size)) {
-    block.capacity = round_capacity(block.capacity);
+    block.capacity = choose_capacity(block.capacity);
     // The new block can serve whatever these served, so the pool stops growing.
     free_idle(std::max(block.capacity * 2 / 3, kLargeBlock), block.capacity);
   }
@@ -173,9 +181,10 @@ bool MemoryPool::take_idle(size_t size, bool may_wait, Block& block) {
       }
       if (best == idle_.end() || idle->capacity <= best->capacity) best = idle;
     }
-    // A consumer that lags this far behind is waited for, rather than given more memory. Fewer
-    // blocks may be busy with no lag at all, since an event also covers our own batches in flight.
-    if (best == idle_.end() && may_wait && busy >= 4) best = oldest_busy;
+    // A consumer that lags is waited for, rather than given more memory. A few blocks are busy with
+    // no lag at all, since an event also covers our own batches, so small ones get some slack.
+    const int most_busy = size >= kLargeBlock ? 0 : 3;
+    if (best == idle_.end() && may_wait && busy > most_busy) best = oldest_busy;
     if (best == idle_.end()) return false;
     block = *best;
     idle_.erase(best);
@@ -278,12 +287,23 @@ char* Scratch::take_bytes(size_t size) {
   if (exact_allocations() || size > block_size_) {
     return buffers_.emplace_back(pool_.allocate(size)).data();
   }
-  size = (size + 127) / 128 * 128;
+  size = round_up(size, Arena::kAlignment);
   if (!next_ || size > size_t(end_ - next_)) {
     next_ = buffers_.emplace_back(pool_.allocate(block_size_)).data();
-    end_ = next_ + block_size_;
+    end_ = next_ + buffers_.back().capacity();
   }
   return std::exchange(next_, next_ + size);
+}
+
+Arena::Arena(Scratch& scratch, size_t size)
+    : scratch_(scratch),
+      begin_(exact_allocations() ? nullptr : scratch.take<char>(size)),
+      size_(size) {}
+
+char* Arena::take_bytes(size_t size) {
+  if (!has_room(size)) return scratch_.take<char>(size);
+  const size_t offset = std::exchange(used_, used_ + round_up(size, kAlignment));
+  return begin_ ? begin_ + offset : scratch_.take<char>(size);
 }
 
 }  // namespace headrace

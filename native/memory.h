@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -42,6 +43,7 @@ class Buffer {
 
   char* data() const { return block_.data; }
   size_t size() const { return size_; }
+  size_t capacity() const { return block_.capacity; }
 
   // Says that another library may queue GPU work on it, which its next user must wait for.
   void mark_shared() { shared_ = true; }
@@ -74,6 +76,7 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
   bool is_inherited() const;
   OutOfMemory no_room(size_t size) const;
   bool caches(size_t size) const;
+  size_t choose_capacity(size_t size);
   bool take_idle(size_t size, bool may_wait, Block& block);
   void take_back(Block block, bool shared) noexcept;
   void free_idle(size_t smallest, size_t below);
@@ -86,6 +89,7 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
   std::mutex mutex_;
   bool is_listed_ = false;
   std::vector<Block> idle_;  // oldest first
+  std::atomic<size_t> last_large_size_ = 0;
   bool closed_ = false;
 };
 
@@ -110,6 +114,32 @@ class Scratch {
   std::vector<Buffer> buffers_;
   char *next_ = nullptr, *end_ = nullptr;
   size_t taken_ = 0;
+};
+
+// A stretch of scratch memory that one call uses several times over. Its stream keeps the uses
+// apart.
+class Arena {
+ public:
+  static constexpr size_t kAlignment = 128;
+
+  Arena(Scratch& scratch, size_t size);
+
+  // What has no room here comes from the scratch memory.
+  template <class T>
+  T* take(size_t count) {
+    return reinterpret_cast<T*>(take_bytes(count * sizeof(T)));
+  }
+
+  bool has_room(size_t size) const { return used_ + size <= size_; }
+  void rewind() { used_ = 0; }
+
+ private:
+  char* take_bytes(size_t size);
+
+  Scratch& scratch_;
+  char* const begin_;  // null with exact allocations
+  const size_t size_;
+  size_t used_ = 0;
 };
 
 }  // namespace headrace

@@ -37,38 +37,44 @@ AxisTaps reserve_taps(Scratch& scratch, const Axis& axis) {
 
 }  // namespace
 
-void launch_transform(GpuCall& call, const std::vector<Plane>& planes, Recipe recipe) {
+GpuTransform::GpuTransform(GpuCall& call, std::vector<Plane> planes, Recipe recipe)
+    : call_(call), planes_(std::move(planes)), kernel_(choose_kernel(planes_, recipe)) {
   const auto move_to_device = [&](u64& address, size_t size) {
     address = reinterpret_cast<u64>(call.describe(reinterpret_cast<const char*>(address), size));
   };
   size_t samples = 0;
-  for (const Plane& plane : planes) samples = greater<size_t>(samples, plane.sample + 1);
+  for (const Plane& plane : planes_) samples = greater<size_t>(samples, plane.sample + 1);
   move_to_device(recipe.coefficients,
                  samples * recipe.steps * 2 * recipe.channel_capacity * sizeof(float));
   move_to_device(recipe.fill, recipe.channel_capacity * size_of(recipe.target_type()));
 
-  TransformParams params{{}, call.describe(planes), nullptr, recipe};
-  if (recipe.resample) {
-    std::vector<PlaneTaps> taps;
-    taps.reserve(planes.size());
-    for (const Plane& plane : planes) {
-      taps.push_back({reserve_taps(call.device(), plane.y), reserve_taps(call.device(), plane.x)});
-    }
-    params.taps = call.describe(taps);
-    call.launch("transform", "transform_taps", planes.size(), kTransformThreads, params);
+  params_ = {{}, call.describe(planes_), nullptr, recipe};
+  if (!recipe.resample) return;
+  std::vector<PlaneTaps> taps;
+  taps.reserve(planes_.size());
+  for (const Plane& plane : planes_) {
+    taps.push_back({reserve_taps(call.device(), plane.y), reserve_taps(call.device(), plane.x)});
   }
-  const char* kernel = choose_kernel(planes, recipe);
-  const u32 tiles = call.tile(params.tiles, planes.size(), [&](size_t i) -> i64 {
-    if (kernel == kShrinkKernel) return planes[i].y.size;
-    return ceil_div<i64>(i64(planes[i].y.size) * planes[i].x.size, kTransformTile);
+  params_.taps = call.describe(taps);
+  call.launch("transform", "transform_taps", planes_.size(), kTransformThreads, params_);
+}
+
+void GpuTransform::launch(size_t first, size_t last) {
+  TransformParams params = params_;
+  params.planes += first;
+  if (params.taps) params.taps += first;
+  const u32 tiles = call_.tile(params.tiles, last - first, [&](size_t i) -> i64 {
+    const Plane& plane = planes_[first + i];
+    if (kernel_ == kShrinkKernel) return plane.y.size;
+    return ceil_div<i64>(i64(plane.y.size) * plane.x.size, kTransformTile);
   });
-  call.launch("transform", kernel, tiles, kTransformThreads, params);
+  call_.launch("transform", kernel_, tiles, kTransformThreads, params);
 }
 
 void transform(Lane& lane, bool on_gpu, const std::vector<Plane>& planes, const Recipe& recipe) {
   if (on_gpu) {
     GpuCall call(lane);
-    launch_transform(call, planes, recipe);
+    GpuTransform(call, planes, recipe).launch();
     return call.finish();
   }
   i64 elements = 0;

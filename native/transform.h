@@ -8,8 +8,22 @@ namespace headrace {
 // Runs one plane on the calling thread.
 void transform_plane(const Plane& plane, const Recipe& recipe);
 
-// Queues planes on the GPU. The recipe's tables are still in host memory.
-void launch_transform(GpuCall& call, const std::vector<Plane>& planes, Recipe recipe);
+// Planes on their way through the GPU, as part of one call.
+class GpuTransform {
+ public:
+  // The recipe's tables are still in host memory.
+  GpuTransform(GpuCall& call, std::vector<Plane> planes, Recipe recipe);
+
+  // Queues those from `first` up to `last`.
+  void launch(size_t first, size_t last);
+  void launch() { launch(0, planes_.size()); }
+
+ private:
+  GpuCall& call_;
+  const std::vector<Plane> planes_;
+  const char* const kernel_;
+  TransformParams params_{};
+};
 
 void transform(Lane& lane, bool on_gpu, const std::vector<Plane>& planes, const Recipe& recipe);
 

@@ -1,9 +1,10 @@
 import gc
 
+import numpy as np
 import pytest
-from helpers import build, decoder_device
+from helpers import assert_same, build, decoder_device, encode, picture, run, samples
 
-from headrace import _native, fn, pipeline_def
+from headrace import _native, fn, pipeline_def, types
 from headrace._batch import Batch
 from headrace.auto_aug import rand_augment
 
@@ -38,6 +39,46 @@ def test_memory_is_flat_and_returned(photos, device, ending):
     else:
         del pipe
     assert held() == before
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("progressive", "copies", "size", "most_mib"),
+    [(False, 24, 16, 64), (True, 8, 16, 112), (False, 16, None, 112)],
+)
+def test_the_images_of_a_batch_take_turns_in_the_decoders_memory(
+    progressive, copies, size, most_mib
+):
+    # Their samples and pixels are 6 MiB each.
+    tiles = (picture(32, 32, seed=seed, noise=0) for seed in range(copies))
+    files = [
+        encode(tile.repeat(32, 0).repeat(32, 1), subsampling=0, progressive=progressive)
+        for tile in tiles
+    ]
+
+    def graph(device):
+        def decode(x):
+            x = fn.decoders.image(x, device=device)
+            return fn.resize(x, size=size, interp_type=types.INTERP_NN) if size else x
+
+        return decode
+
+    gc.collect()
+    before = _native.bytes_held(_native.Memory.DEVICE)
+    pipe = build(graph("mixed"), files)
+    (decoded,) = pipe.run()
+    assert _native.bytes_held(_native.Memory.DEVICE) - before <= most_mib << 20
+    assert_same(samples(decoded), run(graph("cpu"), files))
+    assert pipe.stats()["decoded"]["gpu"] == (0 if progressive else copies)
+
+
+def test_a_large_size_that_comes_again_is_not_rounded_up():
+    gc.collect()
+    lane, levels, buffers = _native.Lane(_native.Resources(0, None)), [held()], []
+    for mebibytes in (73, 73, 73, 75):
+        buffers.append(lane.allocate(_native.Memory.HOST, mebibytes << 20))
+        levels.append(held())
+    assert (np.diff(levels) >> 20).tolist() == [80, 74, 74, 80]
 
 
 def test_no_batch_waits_for_the_garbage_collector(photos):

@@ -1,10 +1,12 @@
+import gc
+
 import numpy as np
 import pytest
 import torch
 from frameworks import counting, train
 from helpers import assert_same, build, run, samples
 
-from headrace import fn, pipeline_def
+from headrace import _native, fn, pipeline_def
 from headrace.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -63,6 +65,24 @@ def test_memory_is_not_reused_under_a_lagging_consumer(photos, form):
     assert lagged > len(copies) / 2
     reference = train(photos, "cpu", 128)
     assert all(torch.equal(copy.cpu(), torch.from_dlpack(reference.run()[0])) for copy in copies)
+
+
+@pytest.mark.real_gpu
+def test_a_lagging_consumer_of_large_batches_is_waited_for_and_takes_no_more_memory():
+    @pipeline_def(batch_size=1, seed=1)
+    def large():
+        draw = fn.random.uniform()
+        return fn.full(draw.gpu(), shape=[20 << 20]), draw
+
+    gc.collect()
+    before, pipe = _native.bytes_held(_native.Memory.DEVICE), large()
+    spreads = []
+    for (batch,) in DALIGenericIterator(pipe, ["data", "draw"], size=40):
+        torch.cuda._sleep(20_000_000)
+        spreads.append((*torch.aminmax(batch["data"]), batch["draw"].item()))
+    # Five batches in flight, the consumer's, and the one that it has just let go.
+    assert _native.bytes_held(_native.Memory.DEVICE) - before < 8 * (80 << 20)
+    assert all(least.item() == most.item() == draw for least, most, draw in spreads)
 
 
 @pytest.mark.real_gpu
