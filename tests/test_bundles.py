@@ -11,29 +11,52 @@ from helpers import assert_same, samples
 from headrace import fn, pipeline_def, types
 from headrace._batch import Batch
 from headrace._runtime import pace
-from headrace._runtime.timing import BatchTiming, Timings
+from headrace._runtime.timing import BETWEEN_STAGES, BatchTiming, Timings
 from headrace.errors import SampleError
 
 MIB = 1 << 20
 
 
-def pace_after(batches, seconds, waited_share, step_bytes, may_bundle=True):
+class FinishedAt:
+    def __init__(self, time):
+        self.marks = np.array([BETWEEN_STAGES, time, 0, 0], float).tobytes
+
+
+def pace_after(
+    batches, seconds, waited_share, step_bytes, may_bundle=True, handover=lambda step: 0
+):
     timings = Timings()
     own = pace.Pace(5, 2, may_bundle, timings)
     outputs = [Batch(None, 0, np.array([[step_bytes]]), types.UINT8)]
     for step in range(batches):
         timings.waited += seconds * waited_share
-        timings.record(BatchTiming(step, (), False), step * seconds)
+        timing = BatchTiming(step, (), False, FinishedAt(step * seconds - handover(step)))
+        timings.record(timing, step * seconds)
         own.note_delivery(outputs)
     return own.bundle, own.in_flight
 
 
 def test_steps_queue_as_far_as_their_outputs_fit():
-    assert [pace_after(1, 1, 1, size * MIB)[1] for size in (1, 77, 200)] == [10, 7, 5]
+    assert [pace_after(1, 1, 1, size * MIB)[1] for size in (1, 50, 74)] == [10, 7, 5]
+
+
+def test_more_steps_queue_while_another_thread_holds_the_gil():
+    def in_flight(waited_share, handover):
+        return pace_after(200, 0.01, waited_share, 74 * MIB, handover=handover)[1]
+
+    assert in_flight(0.9, lambda step: 0.005 * (step % 4 == 0)) == 10
+    assert in_flight(0.9, lambda step: 0.0001) == 5
+    # Neither a collection of garbage nor a consumer that comes late is such a thread.
+    assert in_flight(0.9, lambda step: 0.2 * (step == 50)) == 5
+    assert in_flight(0.01, lambda step: 0.05) == 5
+
+
+def test_a_step_that_a_bundle_computed_has_no_handover_of_its_own():
+    assert not BatchTiming(1, (), False, waited=1, given=2).handover_exceeds(0.002)
 
 
 def test_only_small_quick_steps_that_are_waited_for_are_bundled():
-    assert pace_after(200, 2e-4, 0.9, 9 * MIB) == (4, 36)
+    assert pace_after(200, 2e-4, 0.9, 9 * MIB) == (4, 40)
     assert pace_after(200, 2e-4, 0.9, 1000) == (8, 80)
     for slack in [(2e-4, 0.1, 1000), (0.01, 0.9, 1000), (2e-4, 0.9, 30 * MIB)]:
         assert pace_after(200, *slack)[0] == 1

@@ -49,6 +49,13 @@ class BatchTiming:
         """Rows of the stage that began, the time, and the lane's clocks for the native threads."""
         return np.frombuffer(self.timeline.marks()).reshape(-1, 4)
 
+    def handover_exceeds(self, seconds: float) -> bool:
+        """Whether the consumer went on waiting for so long after the batch was finished."""
+        if self.waited <= seconds:
+            return False
+        marks = self.marks()  # of a bundle's steps, only the first has any
+        return len(marks) > 0 and bool(self.given - marks[-1, 1] > seconds)
+
     def spans(self) -> Array:
         """Rows of a stage, its start and end, its wait for the native threads, and their work."""
         marks = self.marks()
