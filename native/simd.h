@@ -17,8 +17,11 @@ inline bool use_avx2() {
   return use;
 }
 
+// Passed by value, the closure would be copied with wide loads, which wait for all earlier stores.
+// The local copy is read field by field, and no store in the loop can alias it.
 template <class Body>
-__attribute__((target("avx2"), flatten)) void with_avx2(Body body) {
+__attribute__((target("avx2"), flatten)) void with_avx2(const Body& passed) {
+  Body body = passed;
   body();
 }
 
