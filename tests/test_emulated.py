@@ -37,6 +37,7 @@ def test_no_bytes_lead_out_of_bounds_on_either_device(tmp_path, emulator):
         "tests/test_mutations.py",
         "tests/test_parser_mutations.py",
         "tests/test_jpeg.py",
+        "tests/test_png.py",
         "tests/test_plan.py",
         "tests/test_records.py",
         "tests/test_arithmetic.py",

@@ -7,6 +7,7 @@
 
 #include "../geometry.h"
 #include "../host_decoder.h"
+#include "../png_filters.h"
 #include "../value_steps.h"
 #include "bindings.h"
 
@@ -146,6 +147,15 @@ void bind(nb::module_& module) {
     const Records<const u8> block(py_block);
     return exif_orientation(block.data(), block.size());
   });
+  module.attr("PNG_PADDING") = kPngPadding;
+  module.def("unfilter_png",
+             [](nb::handle py_rows, size_t height, size_t row_size, size_t pixel_size) {
+               const Records<u8> rows(py_rows);
+               if (rows.size() != height * (1 + row_size) + kPngPadding)
+                 throw nb::type_error("not padded rows");
+               const nb::gil_scoped_release unlocked;
+               return unfilter_png(rows.data(), height, row_size, pixel_size);
+             });
 }
 
 const Binding binding(bind);

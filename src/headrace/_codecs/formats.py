@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from headrace._batch import Array
-from headrace._codecs import bitmaps, jpeg2000, tiff, web
+from headrace._codecs import bitmaps, jpeg2000, png, tiff, web
 from headrace._codecs.header import BadImage, Header
 
 _READERS: tuple[tuple[bytes, str, Callable[[memoryview], Header]], ...] = (
-    (rb"\x89PNG\r\n\x1a\n", "PNG", web.read_png),
+    (rb"\x89PNG\r\n\x1a\n", "PNG", png.read_png),
     (rb"RIFF....WEBP", "WebP", web.read_webp),
     (rb"GIF8[79]a", "GIF", web.read_gif),
     (rb"II[*+]\x00|MM\x00[*+]", "TIFF", tiff.read_tiff),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace import _native
 from headrace._batch import Array
 
 
@@ -31,6 +32,10 @@ def imagecodecs() -> Any:
     import imagecodecs
 
     return imagecodecs
+
+
+def exif_orientation(exif: memoryview) -> int:
+    return _native.exif_orientation(exif[6:] if bytes(exif[:4]) == b"Exif" else exif)
 
 
 def to_full_range(pixels: Array, white: float) -> Array:

@@ -1,42 +1,11 @@
-"""PNG, WebP and GIF."""
+"""WebP and GIF."""
 
 import struct
 
 import numpy as np
 
-from headrace import _native
 from headrace._batch import Array
-from headrace._codecs.header import BadImage, Header, cut_off, imagecodecs
-
-
-def _orientation(exif: memoryview) -> int:
-    return _native.exif_orientation(exif[6:] if bytes(exif[:4]) == b"Exif" else exif)
-
-
-def read_png(data: memoryview) -> Header:
-    first, width, height, _, color_type = struct.unpack_from(">4sIIBB", data, 12)
-    channels = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}.get(color_type)
-    if first != b"IHDR" or channels is None:
-        raise BadImage("the PNG header is damaged")
-    orientation, position, has_pixels = 1, 8, False
-    while position + 8 <= len(data):
-        size, kind = struct.unpack_from(">I4s", data, position)
-        body = data[position + 8 : position + 8 + size]
-        if len(body) < size and (kind == b"IDAT" or not has_pixels):
-            raise cut_off("PNG")
-        if kind == b"IEND":
-            break
-        if kind == b"tRNS" and channels in (1, 3):
-            channels += 1
-        elif kind == b"eXIf":
-            orientation = _orientation(body)
-        has_pixels |= kind == b"IDAT"
-        position += 12 + size
-    if not has_pixels:
-        raise cut_off("PNG")
-    return Header(
-        "PNG", height, width, channels, lambda: imagecodecs().png_decode(data), orientation
-    )
+from headrace._codecs.header import BadImage, Header, cut_off, exif_orientation, imagecodecs
 
 
 def read_webp(data: memoryview) -> Header:
@@ -66,7 +35,7 @@ def read_webp(data: memoryview) -> Header:
         width,
         3 + alpha,
         lambda: imagecodecs().webp_decode(data[:end], index=0, hasalpha=alpha),
-        _orientation(chunks[b"EXIF"]) if b"EXIF" in chunks else 1,
+        exif_orientation(chunks[b"EXIF"]) if b"EXIF" in chunks else 1,
     )
 
 
