@@ -16,6 +16,15 @@ HR_INLINE void require_regular(bool condition) {
   if (__builtin_expect(!condition, false)) throw IrregularJpeg{};
 }
 
+// A code, and the bits of the value that follow it.
+struct Token {
+  u32 length;  // of both
+  u32 size;    // of the value
+  u32 run;
+
+  HR_INLINE u64 value_in(u64 window) const { return window << (length - size); }
+};
+
 class HuffmanCode {
  public:
   // `table` has 16 counts and then the symbols, and is valid.
@@ -24,26 +33,31 @@ class HuffmanCode {
     const u8* symbol = table + 16;
     for (u32 length = 1; length <= kIndexBits; ++length) {
       for (u32 i = 0; i < table[length - 1]; ++i) {
-        next = std::fill_n(next, 1 << (kIndexBits - length), length | *symbol++ << 8);
+        next = std::fill_n(next, 1 << (kIndexBits - length), entry_for(length, *symbol++));
       }
     }
     std::fill(next, std::end(short_codes_), 0);
   }
 
-  // The length of the code that `window` starts with, and from bit 8 on its symbol.
-  HR_INLINE u32 find(u64 window) const {
-    const u32 entry = short_codes_[window >> (64 - kIndexBits)];
-    return __builtin_expect(entry != 0, true) ? entry : search(window);
+  static constexpr u32 kLongest = 16;
+
+  // Looks only at the code that `window` starts with.
+  HR_INLINE Token find(u64 window) const {
+    u32 entry = short_codes_[window >> (64 - kIndexBits)];
+    if (__builtin_expect(entry == 0, false)) entry = search(window);
+    return {entry & 63, entry >> 8 & 15, entry >> 12};
   }
 
  private:
   static constexpr u32 kIndexBits = 10;
 
+  static u16 entry_for(u32 length, u32 symbol) { return (length + (symbol & 15)) | symbol << 8; }
+
   HR_CALLED u32 search(u64 window) const {
     u32 first_code = 0, first_symbol = 16;
-    for (u32 length = 1; length <= 16; ++length) {
+    for (u32 length = 1; length <= kLongest; ++length) {
       const u32 count = table_[length - 1], rank = (window >> (64 - length)) - first_code;
-      if (rank < count) return length | table_[first_symbol + rank] << 8;
+      if (rank < count) return entry_for(length, table_[first_symbol + rank]);
       first_code = (first_code + count) * 2;
       first_symbol += count;
     }
@@ -76,7 +90,9 @@ class JpegBits {
   HR_INLINE void check_inside() const { require_regular(position_ <= size_); }
   HR_INLINE void check_used_up() const { require_regular(position_ + 8 > size_); }
 
-  // At least the first 57 bits are the scan's.
+  static constexpr u32 kPeeked = 57;
+
+  // At least the first kPeeked bits are the scan's.
   HR_INLINE u64 peek() const {
     u64 word;
     std::memcpy(&word, data_ + position_ / 8, 8);
@@ -90,7 +106,7 @@ class JpegBits {
   // Up to 63 bits.
   HR_INLINE u64 take(u32 count) {
     u64 bits = first_bits(peek(), count);
-    if (__builtin_expect(count > 57, false)) {
+    if (__builtin_expect(count > kPeeked, false)) {
       bits |= data_[position_ / 8 + 8] >> lesser<u32>(72 - position_ % 8 - count, 8);
     }
     skip(count);

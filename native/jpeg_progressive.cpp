@@ -2,6 +2,8 @@
 // refinement scan, so blocks outside the window need no values, and no loop runs over zeros.
 #include "jpeg_progressive.h"
 
+#include <array>
+
 #include "jpeg_bits.h"
 #include "simd.h"
 
@@ -35,6 +37,29 @@ struct Component {
   }
 };
 
+// For each byte, the places of its ones, a byte each.
+constexpr auto kPlacesOfOnes = [] {
+  std::array<u64, 256> places{};
+  for (u32 byte = 0; byte < 256; ++byte) {
+    for (int place = 7; place >= 0; --place) {
+      if (byte >> place & 1) places[byte] = places[byte] << 8 | place;
+    }
+  }
+  return places;
+}();
+
+// Lists the places of the ones without a branch, and gives their number.
+HR_INLINE u32 list_ones(u64 mask, u8 (&places)[64]) {
+  u32 count = 0;
+  for (u64 i = 0; i < 8; ++i) {
+    const u8 byte = mask >> 8 * i;
+    const u64 eight = kPlacesOfOnes[byte] + i * 0x0808080808080808;
+    std::memcpy(places + count, &eight, 8);
+    count += __builtin_popcount(byte);
+  }
+  return count;
+}
+
 // Reads the blocks of one restart interval of an AC scan.
 class AcReader {
  public:
@@ -49,20 +74,19 @@ class AcReader {
   template <bool Keeps>
   HR_INLINE void start(u64& block_nonzero, i16* block) {
     if (empty_blocks_) return void(--empty_blocks_);
-    u64 nonzero = block_nonzero;
+    u64 nonzero = block_nonzero, ahead = bits_.peek();
     for (u32 k = first_; k <= last_; ++k) {
       const u64 window = bits_.peek();
-      const u32 entry = code_.find(window), length = entry & 255;
-      const u32 size = entry >> 8 & 15, run = entry >> 12;
-      bits_.skip(length + size);
-      if (size == 0 && run != 15) {
-        empty_blocks_ = (1 << run) + bits_.take(run) - 1;
+      const Token token = next_token(window, ahead);
+      if (token.size == 0 && token.run != 15) {
+        empty_blocks_ = (1 << token.run) + bits_.take(token.run) - 1;
         break;
       }
-      k += run;
-      require_regular(k <= last_ && size + low_bit_ <= kMostValueBits);
-      nonzero |= u64(size != 0) << k;
-      if (Keeps) block[k] = u32(JpegBits::signed_value(window << length, size)) << low_bit_;
+      k += token.run;
+      require_regular(k <= last_ && token.size + low_bit_ <= kMostValueBits);
+      nonzero |= u64(token.size != 0) << k;
+      if (!Keeps) continue;
+      block[k] = u32(JpegBits::signed_value(token.value_in(window), token.size)) << low_bit_;
     }
     block_nonzero = nonzero;
   }
@@ -70,30 +94,36 @@ class AcReader {
   // A run counts only zeros. Each nonzero coefficient that it passes has a correction bit.
   template <bool Keeps>
   HR_INLINE void refine(u64& block_nonzero, i16* block) {
+    // After so many corrections and a token with its sign, a window still holds a whole code.
+    constexpr u32 kFewCorrections = JpegBits::kPeeked - 2 * HuffmanCode::kLongest - 1;
     const u64 earlier = block_nonzero & band_;
-    u64 zeros = ~earlier & band_, added = 0, corrections = 0;
+    u8 zeros[64];
+    const u32 zero_count = empty_blocks_ ? 0 : list_ones(~earlier & band_, zeros);
+    u64 added = 0, corrections = 0, ahead = bits_.peek();
     const auto pass = [&](u32 count) {
       Keeps ? void(corrections = corrections << count | bits_.take(count)) : bits_.skip(count);
     };
     u32 k = first_;
-    while (!empty_blocks_ && k <= last_) {
+    for (u32 zero = 0; !empty_blocks_ && k <= last_; ++zero) {
       const u64 window = bits_.peek();
-      const u32 entry = code_.find(window), length = entry & 255;
-      const u32 size = entry >> 8 & 15, run = entry >> 12;
-      bits_.skip(length + size);
-      if (size == 0 && run != 15) {
-        empty_blocks_ = (1 << run) + bits_.take(run);
+      const Token token = next_token(window, ahead);
+      if (token.size == 0 && token.run != 15) {
+        empty_blocks_ = (1 << token.run) + bits_.take(token.run);
         break;
       }
-      // Most runs are short, and a loop's end would be mispredicted.
-      for (u32 i = 0; i < 3; ++i) zeros &= zeros - (run > i);
-      for (u32 i = 3; i < run; ++i) zeros &= zeros - 1;
-      require_regular(size <= 1 && zeros);
-      const u32 at = __builtin_ctzll(zeros);
-      zeros &= zeros - 1;
-      pass(at - k - run);
-      added |= u64(size) << at;
-      if (Keeps) block[at] = u32(JpegBits::signed_value(window << length, size)) << low_bit_;
+      zero += token.run;
+      require_regular(token.size <= 1 && zero < zero_count);
+      const u32 at = zeros[zero], passed = at - k - token.run;
+      if (__builtin_expect(passed <= kFewCorrections, true)) {
+        if (Keeps) corrections = corrections << passed | JpegBits::first_bits(ahead, passed);
+        bits_.skip(passed);
+        ahead <<= passed;
+      } else {
+        pass(passed);
+        ahead = bits_.peek();
+      }
+      added |= u64(token.size) << at;
+      if (Keeps) block[at] = (token.value_in(window) >> 63 ? token.size : -token.size) << low_bit_;
       k = at + 1;
     }
     if (empty_blocks_) {
@@ -110,6 +140,15 @@ class AcReader {
   }
 
  private:
+  // `ahead` is what the last token left of its window. Finding the code there need not wait for
+  // this one's window to be loaded.
+  HR_INLINE Token next_token(u64 window, u64& ahead) {
+    const Token token = code_.find(ahead);
+    bits_.skip(token.length);
+    ahead = window << token.length;
+    return token;
+  }
+
   const HuffmanCode& code_;
   JpegBits& bits_;
   const u32 first_, last_, low_bit_;
@@ -230,9 +269,9 @@ class Decoder {
         value = bits.take(1);
       } else {
         const u64 window = bits.peek();
-        const u32 entry = codes[i].find(window), length = entry & 255, size = entry >> 8;
-        bits.skip(length + size);
-        value = predictions[i] += JpegBits::signed_value(window << length, size);
+        const Token token = codes[i].find(window);
+        bits.skip(token.length);
+        value = predictions[i] += JpegBits::signed_value(token.value_in(window), token.size);
         require_regular(std::abs(value) <= 32767 >> scan.low_bit);
       }
       if (block) *block |= u32(value) << scan.low_bit;

@@ -116,6 +116,57 @@ def test_progressive_files(device, options):
     assert_same(decode(files, device, **gray), decode(files, "cpu", **gray))
 
 
+def segment(marker, *body):
+    return bytes([0xFF, marker, 0, len(body) + 2, *body])
+
+
+def scan(first, last, approximation, bits):
+    bits += "1" * (-len(bits) % 8)
+    data = int(bits, 2).to_bytes(len(bits) // 8).replace(b"\xff", b"\xff\x00")
+    return segment(0xDA, 1, 1, 0, first, last, approximation) + data
+
+
+def progressive_with_longest_codes(rows):
+    """Grey. In block n of a row, a code is followed by n correction bits and then another code."""
+    rng = np.random.default_rng(0)
+    one, end_of_block = f"{1:016b}", f"{3:016b}"
+
+    def noise(count):
+        return "".join(rng.choice(["0", "1"], count))
+
+    runs = list(range(62)) * rows
+    coarse = "".join("".join(one + sign for sign in noise(n)) + end_of_block for n in runs)
+    fine = "".join(one + noise(1 + n) + one + noise(1) + end_of_block * (n < 61) for n in runs)
+    return b"".join(
+        [
+            b"\xff\xd8" + segment(0xDB, 0, *[4] * 64),
+            segment(0xC2, 8, *(8 * rows).to_bytes(2), *(8 * 62).to_bytes(2), 1, 1, 0x11, 0),
+            segment(0xC4, 0x00, *[0] * 15, 1, 0),
+            segment(0xC4, 0x10, *[0] * 15, 4, 0x11, 0x01, 0x21, 0x00),
+            scan(0, 0, 0x00, "0" * 16 * len(runs)),
+            scan(1, 63, 0x01, coarse),
+            scan(1, 63, 0x10, fine) + b"\xff\xd9",
+        ]
+    )
+
+
+@pytest.mark.libjpeg
+def test_the_longest_codes_around_any_number_of_correction_bits(device):
+    file = progressive_with_longest_codes(rows=24)
+    whole = pillow_decode(file)
+    assert whole[:, -8:].std() > 2 * whole[:, :8].std() > 0  # the coefficients show
+
+    def graph(x):
+        return fn.decoders.image_slice(
+            x, start=[64, 0], end=[192, 496], axis_names="HW", device=decoder_device(device)
+        )
+
+    pipe = build(graph, [file])
+    assert_same(samples(pipe.run()[0]), [whole[64:]])
+    if device == "gpu":
+        assert pipe.stats()["cpu_fallbacks"] == {"progressive JPEG": 1}
+
+
 def test_sixteen_bit_quantization_tables(device):
     assert_exact_and_native([encode(picture(50, 60), qtables=[[8] + [300] * 63] * 2)], device)
 
