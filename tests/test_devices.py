@@ -112,6 +112,19 @@ def test_the_compiler_and_its_signal_handlers_stay_in_another_process(has_interp
     assert code.startswith(b"\x7fELF" if has_interpreter else b"here")
 
 
+def test_the_compiler_leaves_our_process_group_but_not_our_session(tmp_path, monkeypatch):
+    script = tmp_path / "where.py"
+    script.write_text(
+        "import os, pickle, sys\n"
+        f"reply = {compiler.nvrtc_call.MARK!r} + pickle.dumps((os.getpgrp(), os.getsid(0)))\n"
+        "sys.stdout.buffer.write(reply)"
+    )
+    monkeypatch.setattr(compiler.nvrtc_call, "__file__", str(script))
+    group, session = compiler._call_nvrtc()
+    assert group != os.getpgrp()
+    assert session == os.getsid(0)
+
+
 def test_the_kernel_cache_is_used_and_mends_itself(tmp_path, monkeypatch):
     compiled = []
     monkeypatch.setenv("HEADRACE_CACHE_DIR", str(tmp_path))

@@ -74,7 +74,9 @@ def _call_nvrtc(*request: Any) -> nvrtc_call.Reply:
                 input=pickle.dumps((list(map(os.fspath, sys.path)), request)),
                 capture_output=True,
                 check=True,
-                start_new_session=True,  # out of the reach of Ctrl-C
+                # Out of the reach of Ctrl-C. Linux would give a new session as much CPU time as
+                # all of ours, so that the compilers could hold up our exit.
+                process_group=0,
             )
             reply: nvrtc_call.Reply = pickle.loads(child.stdout.split(nvrtc_call.MARK, 1)[1])
             return reply
