@@ -1,7 +1,5 @@
 #include "decode.h"
 
-#include <numeric>
-
 #include "gpu_jpeg.h"
 #include "host_decoder.h"
 
@@ -44,8 +42,10 @@ namespace {
 // Large photos are decoded in several groups, each with about this much memory besides its arenas.
 constexpr size_t kGroupScratch = 256 << 20;
 
-void decode_on_cpu(Lane& lane, DecodeBatch& batch, std::vector<std::string>& problems) {
-  lane.for_each(batch.planes.size(), [&](size_t i) {
+void decode_on_cpu(Lane& lane, DecodeBatch& batch, const std::vector<size_t>& samples,
+                   std::vector<std::string>& problems) {
+  lane.for_each(samples.size(), [&](size_t k) {
+    const size_t i = samples[k];
     if (!batch.region(i).empty()) {
       void* target = batch.only_crops ? reinterpret_cast<void*>(batch.planes[i].target) : nullptr;
       PixelView pixels;
@@ -126,15 +126,14 @@ void decode_group_on_gpu(Lane& lane, DecodeBatch& batch, std::vector<size_t>& qu
 
 }  // namespace
 
-std::vector<Failure> decode(Lane& lane, bool on_gpu, DecodeBatch& batch) {
+std::vector<Failure> decode(Lane& lane, bool on_gpu, DecodeBatch& batch,
+                            std::vector<size_t> samples) {
   std::vector<std::string> problems(batch.planes.size());
   if (on_gpu) {
     const std::lock_guard turn(lane.resources().gpu_decodes);
-    std::vector<size_t> queue(batch.planes.size());
-    std::iota(queue.begin(), queue.end(), 0);
-    while (!queue.empty()) decode_group_on_gpu(lane, batch, queue, problems);
+    while (!samples.empty()) decode_group_on_gpu(lane, batch, samples, problems);
   } else {
-    decode_on_cpu(lane, batch, problems);
+    decode_on_cpu(lane, batch, samples, problems);
   }
   return failures_among(std::move(problems));
 }

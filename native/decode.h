@@ -44,7 +44,8 @@ struct DecodeBatch {
   std::vector<Plane> planes_of(const std::vector<size_t>& samples) const;
 };
 
-// Decodes what each output needs and runs the fused kernel on it.
-std::vector<Failure> decode(Lane& lane, bool on_gpu, DecodeBatch& batch);
+// Decodes what these samples' outputs need and runs the fused kernel on it.
+std::vector<Failure> decode(Lane& lane, bool on_gpu, DecodeBatch& batch,
+                            std::vector<size_t> samples);
 
 }  // namespace headrace

@@ -106,6 +106,14 @@ def test_all_bad_files_of_a_batch_are_listed(device):
     assert "2 more" in str(caught.value)
 
 
+def test_one_error_lists_the_bad_data_of_all_formats(device):
+    png = encode(IMAGE, "PNG")
+    damaged = png[:200] + bytes(50) + png[250:]
+    with pytest.raises(SampleError, match="PNG data") as caught:
+        decode([png, damaged, cut(GOOD), GOOD, damaged], device)
+    assert [error.sample for error in (caught.value, *caught.value.others)] == [1, 2, 4]
+
+
 def test_a_bad_file_in_several_slots_is_named_once(tmp_path):
     (tmp_path / "a.jpg").write_bytes(b"<html>")
     with pytest.raises(SampleError) as caught:

@@ -1,6 +1,7 @@
 """The formats other than JPEG."""
 
 import struct
+import threading
 
 import imagecodecs
 import numpy as np
@@ -18,7 +19,8 @@ from helpers import (
 )
 from PIL import Image
 
-from headrace import fn, types
+from headrace import _native, fn, types
+from headrace._codecs import formats
 
 RGBA = Image.fromarray(picture(23, 37, 4))
 MODES = {
@@ -125,3 +127,43 @@ def test_content_decides_and_not_the_name(tmp_path, device):
         batch_size=1,
     )
     assert_same(samples(pipe.run()[0]), [image])
+
+
+def test_samples_of_a_mixed_batch_keep_their_own_arguments(device):
+    kinds = [("WEBP", {}), ("JPEG", {}), ("PNG", {}), ("JPEG", {"progressive": True})] * 2
+    files = [
+        encode(picture(40 + 11 * i % 30, 50 + i, seed=i), format, **options)
+        for i, (format, options) in enumerate(kinds)
+    ]
+
+    def augment(images):
+        return fn.crop_mirror_normalize(
+            fn.random_resized_crop(images, size=[16, 16], seed=1),
+            mean=fn.random.uniform(range=[0, 99], shape=[1, 1, 3], seed=2),
+            mirror=fn.random.coin_flip(seed=3),
+        )
+
+    assert_same(
+        run(lambda x: augment(fn.decoders.image(x, device=decoder_device(device))), files),
+        run(augment, [pillow_decode(file) for file in files], layout="HWC"),
+    )
+
+
+@pytest.mark.libjpeg
+def test_jpeg_files_do_not_wait_for_the_other_formats(device, monkeypatch):
+    has_run = threading.Event()
+    run_pass, decode_upright = _native.Images.decode, formats.decode_upright
+
+    def announcing(*arguments):
+        failures = run_pass(*arguments)
+        has_run.set()
+        return failures
+
+    def last(*arguments):
+        assert has_run.wait(60)
+        return decode_upright(*arguments)
+
+    monkeypatch.setattr(_native.Images, "decode", announcing)
+    monkeypatch.setattr(formats, "decode_upright", last)
+    files = [encode(picture(20, 30), format) for format in ("PNG", "JPEG")]
+    assert_same(decode(files, device), [pillow_decode(file) for file in files])

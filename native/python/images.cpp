@@ -84,9 +84,10 @@ class Images {
     images_.at(i).pixels = {address, {stride[0], stride[1], stride[2]}, type, channels};
   }
 
+  // Takes either the samples that were given pixels, or the others.
   std::vector<Failure> decode_into(Lane& lane, bool on_gpu, const Geometry& geometry,
                                    const PlaneAxes& axes, ValueSteps& steps, u64 target,
-                                   bool only_crops) {
+                                   bool only_crops, bool from_pixels) {
     const nb::gil_scoped_release unlocked;
     for (size_t i = 0; i < images_.size(); ++i) {
       images_[i].top = geometry.window_start(axes[0], i);
@@ -98,7 +99,10 @@ class Images {
                       color_space_,
                       only_crops};
     batch.recipe = steps.recipe(images_.size(), batch.planes);
-    return decode(lane, on_gpu, batch);
+    const auto is_taken = [&](const EncodedImage& image) {
+      return (image.route == kPixels) == from_pixels;
+    };
+    return decode(lane, on_gpu, batch, select(is_taken));
   }
 
   std::vector<size_t> decoded_on_cpu() const {

@@ -189,6 +189,7 @@ class Images:
         steps: ValueSteps,
         target: int,
         only_crops: bool,
+        from_pixels: bool,
         /,
     ) -> _Failures: ...
     def decoded_on_cpu(self) -> list[int]: ...

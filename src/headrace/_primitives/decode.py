@@ -1,6 +1,6 @@
 """A batch of encoded images whose headers have been read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -18,6 +18,8 @@ _FOR_PIXELS = "Pass a reader's first output. Images that are decoded already nee
 
 # The kernels count an image's pixels in 32 bits.
 MOST_PIXELS = 2**31 - 1
+
+_Failures = list[tuple[int, str]]
 
 
 class EncodedImages:
@@ -79,21 +81,20 @@ class EncodedImages:
         only_crops: bool,
     ) -> None:
         """Decodes what the geometry reads, and runs the rest of the pass on it."""
-        whole_images = self._decode_whole(workspace, self._images.choose_routes(workspace.on_gpu))
-        for i, pixels in whole_images.items():
-            strides = [stride // pixels.itemsize for stride in pixels.strides]
-            self._images.set_pixels(
-                i, pixels.ctypes.data, strides, DATA_TYPES[pixels.dtype], pixels.shape[2]
-            )
-        if failures := self._images.decode(
-            workspace.lane,
-            workspace.on_gpu,
+        lane, on_gpu = workspace.lane, workspace.on_gpu
+        run_pass = partial(
+            self._images.decode,
+            lane,
+            on_gpu,
             geometry,
             plane_axes,
             steps,
             target.address,
             only_crops,
-        ):
+        )
+        whole = self._images.choose_routes(on_gpu)
+        failures = self._run_with_codecs(workspace, whole, run_pass) if whole else run_pass(False)
+        if failures:
             raise SampleError._of(failures, ADVICE)
 
         on_cpu = self._images.decoded_on_cpu()
@@ -115,17 +116,35 @@ class EncodedImages:
         decode = partial(decode_jpeg, self._files.sample(i).data, jpeg, gray)
         return Header("JPEG", jpeg.height, jpeg.width, 1 if gray else jpeg.channels, decode)
 
-    def _decode_whole(self, workspace: Workspace, samples: list[int]) -> dict[int, Array]:
-        def attempt(i: int) -> Array | str:
-            try:
-                return formats.decode_upright(self._header(i), self._images.header(i).orientation)
-            except BadImage as error:
-                return str(error)
+    def _decode_whole(self, i: int) -> Array | str:
+        try:
+            return formats.decode_upright(self._header(i), self._images.header(i).orientation)
+        except BadImage as error:
+            return str(error)
 
-        if not samples:
-            return {}
-        run = workspace.python_threads.map if workspace.python_threads else map
-        results = dict(zip(samples, run(attempt, samples), strict=True))
-        if failures := [(i, result) for i, result in results.items() if isinstance(result, str)]:
-            raise SampleError._of(failures, ADVICE)
-        return {i: result for i, result in results.items() if not isinstance(result, str)}
+    def _run_with_codecs(
+        self, workspace: Workspace, whole: list[int], run_pass: Callable[[bool], _Failures]
+    ) -> _Failures:
+        """The codec threads decode the samples in `whole`, while the pass runs on the others.
+
+        `run_pass(False)` takes those others, and `run_pass(True)` the samples in `whole`.
+        """
+        # The batch waits for its slowest file, so the largest start first.
+        whole = sorted(whole, key=self.shapes.prod(axis=1).__getitem__, reverse=True)
+        threads = workspace.python_threads
+        tasks = [threads.submit(self._decode_whole, i) for i in whole] if threads else []
+        try:
+            failures = run_pass(False) if len(whole) < len(self.shapes) else []
+            images = [task.result() for task in tasks] or list(map(self._decode_whole, whole))
+        finally:
+            for task in tasks:
+                task.cancel()
+        for i, image in zip(whole, images, strict=True):
+            if isinstance(image, str):
+                failures.append((i, image))
+            else:
+                strides = [stride // image.itemsize for stride in image.strides]
+                self._images.set_pixels(
+                    i, image.ctypes.data, strides, DATA_TYPES[image.dtype], image.shape[2]
+                )
+        return failures or run_pass(True)
