@@ -1,5 +1,6 @@
 #include "pointwise.h"
 
+#include <algorithm>
 #include <array>
 
 #include "pointwise_cpu.h"
@@ -24,37 +25,64 @@ bool may_leave_type(i32 op, i32 type) {
   return size_of(type) < 4 && op >= kPromote && !stays;
 }
 
+// How a source is read, at worst, in any sample. kEven is one value for a sample or its channel.
+enum class Walk { kEven, kSteady, kVarying };
+
 class Program {
  public:
-  // `are_even` marks the sources that have one value for all of a sample, or of its channel.
-  Program(const std::vector<Term>& terms, bool by_pixels, i32 output,
-          const std::vector<bool>& are_even)
-      : terms_(terms), by_pixels_(by_pixels), values_(terms.size(), {-1, -1, -1, -1}) {
-    const i32 root = terms.size() - 1, type = terms[root].type;
-    for (i32 term = 0; term < root; ++term) {
-      if (terms[term].op != kLoad || !are_even.at(terms[term].source)) continue;
+  // `walks` has an entry for each source, of which the last is the output.
+  Program(const std::vector<Term>& terms, bool by_pixels, bool on_gpu,
+          const std::vector<Walk>& walks)
+      : is_wide(std::any_of(terms.begin(), terms.end(),
+                            [](const Term& term) { return size_of(term.type) == 8; })),
+        terms_(terms),
+        walks_(walks),
+        by_pixels_(by_pixels),
+        has_host_ops_(!on_gpu && !is_wide),
+        values_(terms.size(), {-1, -1, -1, -1}) {
+    const i32 root = terms.size() - 1;
+    // The GPU has too few registers to keep any for constants.
+    for (i32 term = 0; term < root && !on_gpu; ++term) {
+      if (terms[term].op != kLoad || walks.at(terms[term].source) != Walk::kEven) continue;
       for (i32 channel = 0; channel < width(term); ++channel) value_of(term, channel);
     }
     constants = instructions.size();
-    for (i32 channel = 0; channel < width(root); ++channel) {
-      add({kStore, type, type, -1, value_of(root, channel), -1, -1, output, channel, 0});
-    }
+    store(root, walks.size() - 1);
     assign_registers();
   }
 
   std::vector<Instruction> instructions;
   i32 constants = 0;  // the first instructions, whose registers no others write to
   i32 registers = 0;
-  bool is_wide = false;
+  const bool is_wide;
 
  private:
   i32 width(i32 term) const { return by_pixels_ ? terms_[term].channels : 1; }
 
   // Until registers are assigned, a value's number is that of its instruction.
   i32 add(Instruction instruction) {
-    is_wide |= size_of(instruction.type) == 8;
     instructions.push_back(instruction);
     return instructions.size() - 1;
+  }
+
+  bool converts(const Term& term, i32 from, i32 to) const {
+    return (term.op == kConvert || term.op == kPromote) && term.type == to &&
+           terms_[term.arguments[0]].type == from;
+  }
+
+  void store(i32 root, i32 output) {
+    const Term& term = terms_[root];
+    const i32 channels = width(root);
+    if (has_host_ops_ && converts(term, kF32, kU8) && (channels == 1 || channels == 3)) {
+      i32 reals[3] = {-1, -1, -1};
+      for (i32 c = 0; c < channels; ++c) reals[c] = value_of(term.arguments[0], c);
+      const i32 op = channels == 1 ? kStoreLevels : kStoreRgbLevels;
+      add({op, kU8, kF32, -1, reals[0], reals[1], reals[2], output, 0, 0});
+      return;
+    }
+    for (i32 c = 0; c < channels; ++c) {
+      add({kStore, term.type, term.type, -1, value_of(root, c), -1, -1, output, c, 0});
+    }
   }
 
   i32 value_of(i32 number, i32 channel) {
@@ -62,6 +90,13 @@ class Program {
     if (width(number) == 1) channel = 0;
     if (const i32 known = values_[number].at(channel); known >= 0) return known;
     const Term& term = terms_[number];
+    if (has_host_ops_ && converts(term, kU8, kF32)) {
+      const Term& levels = terms_[term.arguments[0]];
+      if (levels.op == kLoad && walks_.at(levels.source) == Walk::kSteady) {
+        return values_[number][channel] =
+                   add({kLoadLevels, kF32, kU8, -1, -1, -1, -1, levels.source, channel, 0});
+      }
+    }
     i32 arguments[3];
     for (i32 k = 0; k < 3; ++k) {
       arguments[k] =
@@ -90,7 +125,7 @@ class Program {
         *argument = value < 0 ? 0 : instructions[value].target;
         if (value >= constants && --uses[value] == 0) free.push_back(*argument);
       }
-      if (each.op == kStore) {
+      if (each.op == kStore || each.op == kStoreLevels || each.op == kStoreRgbLevels) {
         each.target = 0;
       } else if (free.empty()) {
         each.target = registers++;
@@ -102,7 +137,8 @@ class Program {
   }
 
   const std::vector<Term>& terms_;
-  const bool by_pixels_;
+  const std::vector<Walk>& walks_;
+  const bool by_pixels_, has_host_ops_;
   std::vector<std::array<i32, kMostChannels>> values_;
 };
 
@@ -184,12 +220,13 @@ void run_pointwise(Lane& lane, bool on_gpu, const std::vector<Term>& terms,
     domains[i].position = positions[i];
     lay_out(i, sources, are_tables, by_pixels, domains[i], &operands[i * count], packed);
   }
-  // The GPU has too few registers to keep any for constants.
-  std::vector<bool> are_even(count, !on_gpu);
+  std::vector<Walk> walks(count, Walk::kEven);
   for (size_t k = 0; k < operands.size(); ++k) {
-    if (operands[k].step) are_even[k % count] = false;
+    if (const i64 step = operands[k].step) {
+      walks[k % count] = greater(walks[k % count], step > 0 ? Walk::kSteady : Walk::kVarying);
+    }
   }
-  const Program program(terms, by_pixels, count - 1, are_even);
+  const Program program(terms, by_pixels, on_gpu, walks);
   const auto place = [&](size_t s, u64 address) {
     for (size_t i = 0; i < samples; ++i) {
       Operand& operand = operands[i * count + s];

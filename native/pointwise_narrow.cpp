@@ -1,3 +1,4 @@
+#include "levels.h"
 #include "pointwise_cpu.h"
 #include "simd.h"
 
@@ -9,6 +10,23 @@ struct VectorLoops {
   template <class Loop>
   static void run(Loop loop) {
     vectorized(loop);
+  }
+
+  template <class Machine>
+  static bool takes(const Machine& machine, const Instruction& instruction) {
+    if (instruction.op < kLoadLevels) return false;
+    const Operand& operand = machine.operand_of(instruction);
+    u8* levels =
+        reinterpret_cast<u8*>(operand.address) + machine.begin * operand.step + instruction.offset;
+    const auto in = [&](i32 number) { return &machine.template in<float>(number)[0]; };
+    if (instruction.op == kLoadLevels) {
+      levels_to_floats(in(instruction.target), levels, operand.step, machine.size);
+    } else if (instruction.op == kStoreLevels) {
+      floats_to_levels(levels, in(instruction.a), machine.size);
+    } else {
+      floats_to_rgb(levels, in(instruction.a), in(instruction.b), in(instruction.c), machine.size);
+    }
+    return true;
   }
 };
 

@@ -1,4 +1,4 @@
-// Hot loops are written once, plainly, and compiled for the baseline and for AVX2. Both do the
+// Most hot loops are written once, plainly, and compiled for the baseline and for AVX2. Both do the
 // same operations in the same order, so the choice never shows in a result.
 #pragma once
 
@@ -8,6 +8,9 @@
 namespace headrace {
 
 #if defined(__x86_64__)
+
+// For the few loops that are written with intrinsics.
+#define HR_AVX2 __attribute__((target("avx2")))
 
 inline bool use_avx2() {
   static const bool use = [] {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "levels.h"
 #include "normalize_rgb.h"
 #include "resample_rows.h"
 #include "simd.h"
@@ -21,6 +22,12 @@ void with_size_of(i32 type, Body body) {
 }
 
 void convert_values(void* target, i32 target_type, const void* source, i32 source_type, i64 count) {
+  if (source_type == kF32 && target_type == kU8) {
+    return floats_to_levels(static_cast<u8*>(target), static_cast<const float*>(source), count);
+  }
+  if (source_type == kU8 && target_type == kF32) {
+    return levels_to_floats(static_cast<float*>(target), static_cast<const u8*>(source), 1, count);
+  }
   with_type(source_type, [&](auto from_tag) {
     with_type(target_type, [&](auto to_tag) {
       vectorized([=] {
@@ -54,9 +61,9 @@ class RowWriter {
       : plane_(plane),
         recipe_(recipe),
         width_(plane.x.valid_end - plane.x.valid_begin),
-        is_rgb_(can_normalize_rgb(plane, recipe)) {
+        rgb_(plane, recipe) {
     const i64 pixels = width_ * (plane.y.valid_end - plane.y.valid_begin);
-    if (is_rgb_ || recipe.types[0] != kU8 || recipe.steps == 0 || pixels < 1024) return;
+    if (rgb_.write_row || recipe.types[0] != kU8 || recipe.steps == 0 || pixels < 1024) return;
     u8 levels[256];
     std::iota(levels, levels + 256, 0);
     tables_.resize(256 * size_t(plane.channels));
@@ -69,14 +76,14 @@ class RowWriter {
   void write(i32 y, const char* row, i64 pixel_stride, i64 channel_stride) {
     const i64* stride = plane_.target_stride;
     const i32 type = recipe_.target_type(), channels = plane_.channels;
-    if (is_rgb_) {
-      char* first = target(y, plane_.x.valid_begin, 0);
-      return type == kF16 ? normalize_rgb(reinterpret_cast<Half*>(first), row, plane_, recipe_)
-                          : normalize_rgb(reinterpret_cast<float*>(first), row, plane_, recipe_);
-    }
-    if (recipe_.steps == 0 && pixel_stride == channels && stride[1] == channels &&
-        channel_stride == 1 && stride[2] == 1) {
-      return copy_values(target(y, plane_.x.valid_begin, 0), 1, row, 1, type, width_ * channels);
+    char* first = target(y, plane_.x.valid_begin, 0);
+    if (rgb_.write_row) return rgb_.write_row(rgb_, first, row);
+    if (pixel_stride == channels && stride[1] == channels &&
+        (channels == 1 || (channel_stride == 1 && stride[2] == 1))) {
+      if (recipe_.steps == 0) return copy_values(first, 1, row, 1, type, width_ * channels);
+      if (recipe_.steps == 1 && !recipe_.affine[0] && (tables_.empty() || type != kF16)) {
+        return convert_values(first, type, row, recipe_.types[0], width_ * channels);
+      }
     }
     const i64 size = size_of(recipe_.types[0]);
     for (i32 c = 0; c < channels; ++c) {
@@ -157,7 +164,7 @@ class RowWriter {
   const Plane& plane_;
   const Recipe& recipe_;
   const i64 width_;
-  const bool is_rgb_;
+  const RgbNormalizer rgb_;
   std::vector<u64> tables_;  // for 8-bit rows: each channel's result for each level
   alignas(64) char stages_[2][8 * kChunk];
   alignas(64) float reals_[kChunk];

@@ -29,24 +29,22 @@ void map_run(const WarpPlane plane, WarpRecipe recipe, i32 x, i32 y, i32 z, i32 
 
 #if defined(__x86_64__)
 
-#define HR_AVX2 inline __attribute__((target("avx2"), always_inline))
-
 // WarpSource's nearest and linear, for eight pixels of up to four bytes at a time.
 template <i32 Channels>
 class BytePixels {
  public:
-  HR_AVX2 explicit BytePixels(const WarpSource<u8>& source) : source_(source) {
+  HR_AVX2 HR_INLINE explicit BytePixels(const WarpSource<u8>& source) : source_(source) {
     u32 fill = 0;
     for (i32 c = 0; c < Channels; ++c) fill |= u32(source.fill[c * source.fill_step]) << 8 * c;
     fill_ = _mm256_set1_epi32(fill);
     last_word_ = _mm256_set1_epi32(source.height * source.width * Channels - 4);
   }
 
-  HR_AVX2 __m256i nearest(__m256 x, __m256 y) const {
+  HR_AVX2 HR_INLINE __m256i nearest(__m256 x, __m256 y) const {
     return read(column(cell(x).index), row(cell(y).index));
   }
 
-  HR_AVX2 __m256i linear(__m256 at_x, __m256 at_y) const {
+  HR_AVX2 HR_INLINE __m256i linear(__m256 at_x, __m256 at_y) const {
     const Cell x = cell(at_x - 0.5f), y = cell(at_y - 0.5f);
     __m256i corners[4];
     if (!read_inside(x.index, y.index, corners)) {
@@ -100,7 +98,7 @@ class BytePixels {
     return {_mm256_cvttps_epi32(whole), held - whole};
   }
 
-  HR_AVX2 Tap tap(__m256i index, i32 size, i32 stride) const {
+  HR_AVX2 HR_INLINE Tap tap(__m256i index, i32 size, i32 stride) const {
     const __m256i inside = _mm256_min_epi32(_mm256_max_epi32(index, _mm256_setzero_si256()),
                                             _mm256_set1_epi32(size - 1));
     return {
@@ -108,11 +106,13 @@ class BytePixels {
         _mm256_cmpeq_epi32(inside, index) | _mm256_set1_epi32(-(source_.border == kBorderClamp))};
   }
 
-  HR_AVX2 Tap column(__m256i x) const { return tap(x, source_.width, Channels); }
-  HR_AVX2 Tap row(__m256i y) const { return tap(y, source_.height, source_.width * Channels); }
+  HR_AVX2 HR_INLINE Tap column(__m256i x) const { return tap(x, source_.width, Channels); }
+  HR_AVX2 HR_INLINE Tap row(__m256i y) const {
+    return tap(y, source_.height, source_.width * Channels);
+  }
 
   // Away from the edges, one load gets a pixel and its right neighbour.
-  HR_AVX2 bool read_inside(__m256i x, __m256i y, __m256i (&corners)[4]) const {
+  HR_AVX2 HR_INLINE bool read_inside(__m256i x, __m256i y, __m256i (&corners)[4]) const {
     const i32 stride = source_.width * Channels;
     // The last columns are left out, since their eight bytes may pass the row's end.
     const __m256i spare_x =
@@ -152,7 +152,7 @@ class BytePixels {
   }
 
   // A word that would reach past the end starts earlier, and is shifted.
-  HR_AVX2 __m256i read(const Tap& x, const Tap& y) const {
+  HR_AVX2 HR_INLINE __m256i read(const Tap& x, const Tap& y) const {
     const __m256i offset = _mm256_add_epi32(x.offset, y.offset), is_read = x.is_read & y.is_read;
     const __m256i start = _mm256_min_epi32(offset, last_word_);
     const __m256i words = _mm256_mask_i32gather_epi32(
@@ -166,8 +166,8 @@ class BytePixels {
 };
 
 template <i32 Channels>
-__attribute__((target("avx2"))) void read_bytes(const WarpSource<u8>& source, bool is_linear,
-                                                const Points& points, i32 count, u8* target) {
+HR_AVX2 void read_bytes(const WarpSource<u8>& source, bool is_linear, const Points& points,
+                        i32 count, u8* target) {
   const BytePixels<Channels> pixels(source);
   for (i32 i = 0; i < count; i += 8) {
     const i32 first = lesser(i, count - 8);

@@ -43,8 +43,9 @@ from headrace import _native, fn, pipeline_def, types
 @pipeline_def(batch_size=10, seed=1)
 def graph():
     x = fn.decoders.image(fn.readers.file(file_root=sys.argv[1])[0])
+    levels = fn.hsv(fn.brightness(fn.resize(x, size=33), brightness=1.3), hue=20)
     x = fn.random_resized_crop(x, size=33, interp_type=types.INTERP_LANCZOS3, dtype=types.FLOAT)
-    return x, fn.crop_mirror_normalize(x, mean=99, std=7, dtype=types.FLOAT16)
+    return levels, x, fn.crop_mirror_normalize(x, mean=99, std=7, dtype=types.FLOAT16)
 data = b"".join(output.as_array().tobytes() for output in graph().run())
 print(_native.simd_level(), hashlib.sha256(data).hexdigest())
 """

@@ -41,6 +41,7 @@ def test_no_bytes_lead_out_of_bounds_on_either_device(tmp_path, emulator):
         "tests/test_plan.py",
         "tests/test_records.py",
         "tests/test_arithmetic.py",
+        "tests/test_vector_loops.py",
         "-m",
         "not real_gpu",
         **install(tmp_path, tmp_path / "build", "HEADRACE_SANITIZE=ON"),

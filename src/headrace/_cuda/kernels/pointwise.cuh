@@ -65,11 +65,17 @@ HR_CALLED i64 place_of(const Domain& domain, const Operand& operand, u64 element
   return place + element * operand.strides[axis];
 }
 
-// Calls a loop as it is. The CPU has a version that compiles it for AVX2 too.
+// Calls a loop as it is. The CPU has a version that compiles it for AVX2 too, and takes some
+// instructions of its own.
 struct PlainLoops {
   template <class Loop>
   static HR_INLINE void run(Loop loop) {
     loop();
+  }
+
+  template <class Machine>
+  static HR_INLINE bool takes(const Machine&, const Instruction&) {
+    return false;
   }
 };
 
@@ -306,6 +312,7 @@ struct Machine {
   HR_INLINE void run() const {
     for (i32 next = 0; next < params.instructions; ++next) {
       const Instruction instruction = params.program[next];
+      if (Loops::takes(*this, instruction)) continue;
       if (instruction.op <= kConvert) {
         move(instruction);
       } else if (instruction.op == kPromote) {
