@@ -37,6 +37,18 @@ def test_the_benchmarks_run(photos):
 
 
 @pytest.mark.parity
+def test_each_operator_is_timed_in_both_libraries(photos):
+    pytest.importorskip("nvidia.dali")
+    only = ("--only", "cast", "noise", "--repeats=1")
+    _, *rows = shell(sys.executable, "benchmarks/operators.py", photos, *only).splitlines()
+    assert [row.rsplit(maxsplit=3)[0] for row in rows] == [
+        "cast to float",
+        "cast to uint8",
+        "noise.gaussian",
+    ]
+
+
+@pytest.mark.parity
 def test_the_chart_shows_the_headline_figures(photos, tmp_path):
     pytest.importorskip("nvidia.dali")
     report = tmp_path / "report.json"
