@@ -4,11 +4,8 @@
 #include <vector>
 
 #include "kernels/grid.cuh"
+#include "levels.h"
 #include "shapes.h"
-
-#if defined(__x86_64__)
-#include <emmintrin.h>
-#endif
 
 namespace headrace {
 
@@ -84,22 +81,11 @@ template <class Sum>
 HR_INLINE void store_sums(u64 target, i64 first, bool as_bytes, const Sum* __restrict sums,
                           i32 count) {
   if (as_bytes) {
-    i32 i = 0;
-#if defined(__x86_64__)
-    // convert(), with the packing to clamp negative numbers and NaN. Compilers make far more of it.
     if constexpr (kSame<Sum, float>) {
-      const auto rounded = [&](i32 at) {
-        return _mm_cvttps_epi32(_mm_min_ps(_mm_set1_ps(255), _mm_loadu_ps(sums + at)) +
-                                0x1.fffffep-2f);
-      };
-      for (; i + 16 <= count; i += 16) {
-        _mm_storeu_si128(reinterpret_cast<__m128i*>(target + first + i),
-                         _mm_packus_epi16(_mm_packs_epi32(rounded(i), rounded(i + 4)),
-                                          _mm_packs_epi32(rounded(i + 8), rounded(i + 12))));
-      }
+      floats_to_levels(reinterpret_cast<u8*>(target + first), sums, count);
+    } else {
+      for (i32 i = 0; i < count; ++i) store_sum(target, first + i, true, sums[i]);
     }
-#endif
-    for (; i < count; ++i) store_sum(target, first + i, true, sums[i]);
   } else {
     for (i32 i = 0; i < count; ++i) store_sum(target, first + i, false, sums[i]);
   }
