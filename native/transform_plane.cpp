@@ -61,9 +61,14 @@ class RowWriter {
       : plane_(plane),
         recipe_(recipe),
         width_(plane.x.valid_end - plane.x.valid_begin),
+        pixel_stride_(recipe.resample ? plane.channels : plane.source_stride[1]),
+        channel_stride_(recipe.resample ? 1 : plane.source_stride[2]),
+        is_one_run_(is_packed(pixel_stride_, channel_stride_) &&
+                    is_packed(plane.target_stride[1], plane.target_stride[2])),
         rgb_(plane, recipe) {
     const i64 pixels = width_ * (plane.y.valid_end - plane.y.valid_begin);
     if (rgb_.write_row || recipe.types[0] != kU8 || recipe.steps == 0 || pixels < 1024) return;
+    if (casts_one_run() && recipe.target_type() != kF16) return;
     u8 levels[256];
     std::iota(levels, levels + 256, 0);
     tables_.resize(256 * size_t(plane.channels));
@@ -73,34 +78,33 @@ class RowWriter {
     }
   }
 
-  void write(i32 y, const char* row, i64 pixel_stride, i64 channel_stride) {
+  void write(i32 y, const char* row) {
     const i64* stride = plane_.target_stride;
     const i32 type = recipe_.target_type(), channels = plane_.channels;
     char* first = target(y, plane_.x.valid_begin, 0);
     if (rgb_.write_row) return rgb_.write_row(rgb_, first, row);
-    if (pixel_stride == channels && stride[1] == channels &&
-        (channels == 1 || (channel_stride == 1 && stride[2] == 1))) {
-      if (recipe_.steps == 0) return copy_values(first, 1, row, 1, type, width_ * channels);
-      if (recipe_.steps == 1 && !recipe_.affine[0] && (tables_.empty() || type != kF16)) {
-        return convert_values(first, type, row, recipe_.types[0], width_ * channels);
-      }
+    if (is_one_run_ && recipe_.steps == 0) {
+      return copy_values(first, 1, row, 1, type, width_ * channels);
+    }
+    if (casts_one_run() && tables_.empty()) {
+      return convert_values(first, type, row, recipe_.types[0], width_ * channels);
     }
     const i64 size = size_of(recipe_.types[0]);
     for (i32 c = 0; c < channels; ++c) {
-      const char* source = row + c * channel_stride * size;
+      const char* source = row + c * channel_stride_ * size;
       if (!tables_.empty()) {
-        look_up(target(y, plane_.x.valid_begin, c), source, pixel_stride, c);
+        look_up(target(y, plane_.x.valid_begin, c), source, pixel_stride_, c);
         continue;
       }
       if (recipe_.steps == 0) {
-        copy_values(target(y, plane_.x.valid_begin, c), stride[1], source, pixel_stride, type,
+        copy_values(target(y, plane_.x.valid_begin, c), stride[1], source, pixel_stride_, type,
                     width_);
         continue;
       }
       for (i64 x = 0; x < width_; x += kChunk) {
         const i64 count = lesser(kChunk, width_ - x);
-        copy_values(stages_[1], 1, source + x * pixel_stride * size, pixel_stride, recipe_.types[0],
-                    count);
+        copy_values(stages_[1], 1, source + x * pixel_stride_ * size, pixel_stride_,
+                    recipe_.types[0], count);
         copy_values(target(y, plane_.x.valid_begin + x, c), stride[1],
                     apply_steps(stages_[1], c, count), 1, type, count);
       }
@@ -121,6 +125,12 @@ class RowWriter {
   }
 
  private:
+  bool is_packed(i64 pixel_stride, i64 channel_stride) const {
+    return pixel_stride == plane_.channels && (channel_stride == 1 || plane_.channels == 1);
+  }
+
+  bool casts_one_run() const { return is_one_run_ && recipe_.steps == 1 && !recipe_.affine[0]; }
+
   char* target(i64 y, i64 x, i64 c) const {
     const i64* stride = plane_.target_stride;
     return reinterpret_cast<char*>(plane_.target) +
@@ -164,6 +174,8 @@ class RowWriter {
   const Plane& plane_;
   const Recipe& recipe_;
   const i64 width_;
+  const i64 pixel_stride_, channel_stride_;  // in the rows that write() is given
+  const bool is_one_run_;  // whether a row's elements have the same order, without gaps, in both
   const RgbNormalizer rgb_;
   std::vector<u64> tables_;  // for 8-bit rows: each channel's result for each level
   alignas(64) char stages_[2][8 * kChunk];
@@ -186,7 +198,7 @@ void transform_plane(const Plane& plane, const Recipe& recipe) {
     std::vector<char> rounded(values * size_of(recipe.types[0]));
     for (i32 y = y_axis.valid_begin; y < y_axis.valid_end; ++y) {
       convert_values(rounded.data(), recipe.types[0], resampler.row(y), kF32, values);
-      writer.write(y, rounded.data(), plane.channels, 1);
+      writer.write(y, rounded.data());
     }
     return;
   }
@@ -194,8 +206,8 @@ void transform_plane(const Plane& plane, const Recipe& recipe) {
   for (i32 y = y_axis.valid_begin; y < y_axis.valid_end; ++y) {
     const i64 offset =
         (y_axis.first + y) * stride[0] + (x_axis.first + x_axis.valid_begin) * stride[1];
-    writer.write(y, reinterpret_cast<const char*>(plane.source + offset * size_of(recipe.types[0])),
-                 stride[1], stride[2]);
+    writer.write(y,
+                 reinterpret_cast<const char*>(plane.source + offset * size_of(recipe.types[0])));
   }
 }
 
