@@ -71,7 +71,7 @@ class BytePixels {
     return pixels;
   }
 
-  static HR_AVX2 void store(u8* target, __m256i pixels) {
+  static HR_AVX2 HR_INLINE void store(u8* target, __m256i pixels) {
     alignas(32) u8 order[32] = {}, packed[32];
     for (i32 i = 0; i < 4 * Channels; ++i)
       order[i] = order[16 + i] = i / Channels * 4 + i % Channels;
@@ -91,7 +91,7 @@ class BytePixels {
     __m256i offset, is_read;
   };
 
-  static HR_AVX2 Cell cell(__m256 coordinate) {
+  static HR_AVX2 HR_INLINE Cell cell(__m256 coordinate) {
     const __m256 far = _mm256_set1_ps(kFarthestCoordinate);
     const __m256 held = _mm256_min_ps(_mm256_max_ps(coordinate, -far), far);
     const __m256 whole = _mm256_floor_ps(held);
@@ -134,19 +134,19 @@ class BytePixels {
   }
 
   // Broadcasts and blends leave the shuffle unit free.
-  static HR_AVX2 __m256i pairs(const u8* data, const u32* at) {
+  static HR_AVX2 HR_INLINE __m256i pairs(const u8* data, const u32* at) {
     const __m256i low = _mm256_blend_epi32(pair(data + at[0]), pair(data + at[1]), 0x0C);
     const __m256i high = _mm256_blend_epi32(pair(data + at[4]), pair(data + at[5]), 0xC0);
     return _mm256_blend_epi32(low, high, 0xF0);
   }
 
-  static HR_AVX2 __m256i pair(const u8* data) {
+  static HR_AVX2 HR_INLINE __m256i pair(const u8* data) {
     i64 bytes;
     std::memcpy(&bytes, data, 8);
     return _mm256_set1_epi64x(bytes);
   }
 
-  static HR_AVX2 __m256i low_words(__m256i a, __m256i b) {
+  static HR_AVX2 HR_INLINE __m256i low_words(__m256i a, __m256i b) {
     return _mm256_castps_si256(
         _mm256_shuffle_ps(_mm256_castsi256_ps(a), _mm256_castsi256_ps(b), 0x88));
   }
