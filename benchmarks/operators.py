@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import time
+from operator import attrgetter
 
 import numpy as np
 import nvidia.dali
@@ -24,12 +25,7 @@ def cmn(layout, dtype, **more):
 
 
 def call(name, **arguments):
-    def graph(fn, types, x):
-        for part in name.split("."):
-            fn = getattr(fn, part)
-        return fn(x, **arguments)
-
-    return graph
+    return lambda fn, types, x: attrgetter(name)(fn)(x, **arguments)
 
 
 # Each case's input, and its graph.
