@@ -10,10 +10,11 @@
 #include <cstring>
 #include <system_error>
 
+#include "simd.h"
 #include "thread_pool.h"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
+#if defined(__x86_64__)
+#include <immintrin.h>
 #endif
 
 namespace headrace {
@@ -33,6 +34,23 @@ size_t most_files_kept() {
   return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? lesser<rlim_t>(limit.rlim_cur / 4, 256) : 0;
 }
 
+#if defined(__x86_64__)
+void stream_lines(char* target, const char* source, size_t size) {
+#pragma GCC unroll 4
+  for (size_t at = 0; at < size; at += 16) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(target + at),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + at)));
+  }
+}
+
+__attribute__((target("avx512f"))) void stream_lines_at_once(char* target, const char* source,
+                                                             size_t size) {
+  for (size_t at = 0; at < size; at += 64) {
+    _mm512_stream_si512(reinterpret_cast<__m512i*>(target + at), _mm512_loadu_si512(source + at));
+  }
+}
+#endif
+
 }  // namespace
 
 i64 measure_file(const std::string& path) {
@@ -51,23 +69,20 @@ i64 measure_file(const std::string& path) {
 }
 
 RowStream::~RowStream() {
-#ifdef __SSE2__
+#if defined(__x86_64__)
   _mm_sfence();
 #endif
 }
 
 void RowStream::deliver(char* target, const char* source, size_t size) const {
-#ifdef __SSE2__
+#if defined(__x86_64__)
   // Only whole cache lines, since a part of one would have to be fetched all the same.
   const size_t head = lesser<size_t>(size, -reinterpret_cast<uintptr_t>(target) % 64);
   if (head) std::memcpy(target, source, head);
-  for (target += head, source += head, size -= head; size >= 64;
-       target += 64, source += 64, size -= 64) {
-    for (int i = 0; i < 64; i += 16) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(target + i),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + i)));
-    }
-  }
+  const size_t lines = (size - head) / 64 * 64;
+  target += head, source += head;
+  use_avx512() ? stream_lines_at_once(target, source, lines) : stream_lines(target, source, lines);
+  target += lines, source += lines, size -= head + lines;
 #endif
   if (size) std::memcpy(target, source, size);
 }

@@ -20,6 +20,12 @@ inline bool use_avx2() {
   return use;
 }
 
+// Asks for VBMI2, since the processors before it lower their clock for 64-byte registers.
+inline bool use_avx512() {
+  static const bool use = use_avx2() && __builtin_cpu_supports("avx512vbmi2");
+  return use;
+}
+
 // Passed by value, the closure would be copied with wide loads, which wait for all earlier stores.
 // The local copy is read field by field, and no store in the loop can alias it.
 template <class Body>

@@ -307,6 +307,24 @@ def test_files_are_read_anew(tmp_path):
     assert set(contents) <= {b"x", b"new", "the file changed while it was being read"}
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("simd", ["widest", "portable"])
+def test_files_for_the_gpu_arrive_whole_wherever_they_start_in_a_cache_line(tmp_path, simd):
+    sizes = [*range(1, 260), 300_001]
+    assert len(set(np.cumsum(sizes) % 64)) == 64
+    for i, size in enumerate(sizes):
+        (tmp_path / f"{i:03}").write_bytes(np.random.default_rng(i).bytes(size))
+    code = f"""
+from pathlib import Path
+from helpers import run
+from headrace import fn
+paths = sorted(Path({str(tmp_path)!r}).iterdir())
+read = run(lambda: fn.readers.file(files=paths)[0].gpu(), batch_size=len(paths), device_id=0)
+print(sum(got.tobytes() == path.read_bytes() for got, path in zip(read, paths)))
+"""
+    assert python(code, HEADRACE_SIMD=simd).split() == [str(len(sizes))]
+
+
 def test_things_that_are_not_files(tmp_path):
     (tmp_path / "link").symlink_to("gone")
     (tmp_path / "folder").mkdir()
