@@ -148,10 +148,14 @@ void File::read(i64 offset, char* target, i64 size, bool for_gpu) const {
 }
 
 std::shared_ptr<const File> OpenFiles::get(const std::string& path) {
+  // Files are closed outside the lock. A reader gives up its place for that, and the threads that
+  // then wait for the lock may take all places.
+  std::shared_ptr<const File> failed;
   {
     std::lock_guard lock(mutex_);
     if (const auto found = kept_.find(path); found != kept_.end()) {
       if (!found->second->has_failed()) return found->second;
+      failed = std::move(found->second);
       kept_.erase(found), --files_kept;
     }
   }
@@ -169,9 +173,10 @@ std::shared_ptr<const File> OpenFiles::get(const std::string& path) {
 OpenFiles::~OpenFiles() { files_kept -= kept_.size(); }
 
 void OpenFiles::close() {
+  decltype(kept_) all;
   std::lock_guard lock(mutex_);
   files_kept -= kept_.size();
-  kept_.clear();
+  all.swap(kept_);
 }
 
 void ChunkedBytes::load(i64 offset, i64 count) {

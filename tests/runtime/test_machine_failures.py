@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import faulthandler
 import os
 import shutil
 
@@ -17,6 +18,7 @@ from headrace.errors import SampleError, StorageError
 COUNT = 4
 
 # While FAIL has an errno, reading below DATA fails. As on NFS, that descriptor never recovers.
+# While SLOW is set, reading and closing sleep.
 SHIM = """
 #include <dlfcn.h>
 #include <errno.h>
@@ -27,9 +29,11 @@ SHIM = """
 static int failed[4096];
 extern "C" int close(int file) {
   if (file >= 0 && file < 4096) failed[file] = 0;
+  if (getenv("SLOW")) usleep(1000);
   return ((int (*)(int))dlsym(RTLD_NEXT, "close"))(file);
 }
 extern "C" ssize_t pread(int file, void* to, size_t size, off_t at) {
+  if (getenv("SLOW")) usleep(1000);
   char link[64], path[4096] = "";
   snprintf(link, sizeof link, "/proc/self/fd/%d", file);
   if (getenv("FAIL") && readlink(link, path, 4095) > 0 && strstr(path, getenv("DATA")))
@@ -177,6 +181,23 @@ def fail_each_reader(root):
     os.putenv("FAIL", str(errno.EIO))
     with pytest.raises(StorageError, match="Input/output error"):
         reading(fn.readers.webdataset, paths=f"{root}/unindexed.tar", ext="bin").build()
+    os.unsetenv("FAIL")
+    fail_on_slow_storage(root)
+
+
+def fail_on_slow_storage(root):
+    """A thread gives up its place while it closes a failed file, so it must hold no lock."""
+    faulthandler.dump_traceback_later(60, exit=True)
+    with Pipeline(32, 1, None) as pipe:
+        pipe.set_outputs(READERS["tar"](root))
+    pipe.run()
+    os.putenv("SLOW", "1"), os.putenv("FAIL", str(errno.EIO))
+    for _ in range(12):
+        with contextlib.suppress(StorageError):
+            pipe.run()
+    os.unsetenv("FAIL")
+    assert len({bytes(each) for each in samples(pipe.run()[0])}) == COUNT
+    pipe.close()
 
 
 def test_an_error_of_the_disk_or_the_mount_is_an_outage(tmp_path):
