@@ -38,6 +38,8 @@ i64 coded_size(const ClipJob& job) {
 
 }  // namespace
 
+// If PyAV's log is on, FFmpeg asks for the GIL, and an exiting Python then unwinds the thread. With
+// `noexcept` it sleeps instead (see `let_late_threads_sleep`), where the pool would abort.
 class ClipDecoders::Decoder {
  public:
   explicit Decoder(std::shared_ptr<const StreamSetup> setup)
@@ -52,7 +54,7 @@ class ClipDecoders::Decoder {
 
   const StreamSetup& setup() const { return *setup_; }
 
-  bool open() {
+  bool open() noexcept {
     const libavcodec::Codec* codec = av_.avcodec_find_decoder_by_name(setup_->decoder.c_str());
     context_ = av_.avcodec_alloc_context3(codec);
     packet_ = av_.av_packet_alloc(), frame_ = av_.av_frame_alloc();
@@ -64,7 +66,7 @@ class ClipDecoders::Decoder {
   }
 
   // It is reset if it succeeds.
-  bool decode(const PacketRun& run, i64 origin) {
+  bool decode(const PacketRun& run, i64 origin) noexcept {
     auto wanted = run.targets.begin();
     for (size_t i = 0; wanted != run.targets.end(); ++i) {
       if (i > run.ranks.size()) return false;
@@ -147,8 +149,6 @@ std::vector<size_t> ClipDecoders::decode(Lane& lane, const std::vector<ClipJob>&
     const size_t job = order[turn].second;
     is_done[job] = do_job(jobs[job], lane.resources().threads.size());
   });
-  // Not on a reader, which would wait for its place with the files locked.
-  if (has_stale_file_.exchange(false)) files_.close();
   std::vector<size_t> left;
   for (size_t job = 0; job < jobs.size(); ++job) {
     if (!is_done[job]) left.push_back(job);
@@ -163,7 +163,7 @@ bool ClipDecoders::do_job(const ClipJob& job, size_t threads) {
     try {
       const auto file = files_.get(job.path);
       if (!are_same(file->stamp(), job.stamp)) {
-        has_stale_file_ = true;
+        files_.close();  // the one that is kept may have been replaced
         return false;
       }
       for (size_t i = 0; i < read.size(); ++i)

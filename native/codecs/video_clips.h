@@ -64,7 +64,6 @@ class ClipDecoders {
   const size_t most_idle_;
   const i64 most_pixels_;
   OpenFiles files_;
-  std::atomic<bool> has_stale_file_{false};
   std::mutex mutex_;
   Decoders idle_;  // the longest unused is last
 };

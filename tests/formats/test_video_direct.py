@@ -1,13 +1,17 @@
 """The extension's own calls of FFmpeg, against those through PyAV."""
 
 import io
+import logging
 import os
 import random
+import sys
+import threading
+import time
 
 import av
 import numpy as np
 import pytest
-from helpers import assert_same, samples
+from helpers import apart, assert_same, samples
 from mutations import MUTANTS
 from video_files import decoded, encode_video, video, write, x264
 
@@ -96,6 +100,31 @@ def test_a_known_file_is_opened_again_only_when_it_changes(tmp_path, monkeypatch
     no_pyav(monkeypatch)
     assert_same([read(path, [0])], [expected])
     assert len(opened) == 2
+
+
+def exit_while_ffmpeg_logs(path):
+    class Slow:
+        def __del__(self, sleep=time.sleep):
+            sleep(0.05)
+
+    def stay(_):
+        while isinstance(threading.current_thread(), threading._DummyThread):  # a native one
+            is_logging.set()
+            time.sleep(0.001)
+
+    is_logging, sys.slow_to_end = threading.Event(), Slow()
+    logging.getLogger("libav.h264").addFilter(stay)
+    logging.getLogger("libav").setLevel(1)
+    av.logging.set_level(av.logging.DEBUG)
+    pipe = Pipeline(1, 1)
+    pipe.set_outputs(fn.readers.video(device="cpu", filenames=path, sequence_length=2))
+    pipe.schedule_run()
+    is_logging.wait()
+    sys.last_value = KeyboardInterrupt()  # after which the exit waits only briefly for threads
+
+
+def test_an_exit_while_ffmpeg_logs_is_no_crash(tmp_path):
+    apart(exit_while_ffmpeg_logs, str(write(tmp_path, video("b_frames"), "a.mp4")))
 
 
 def test_idle_decoders_are_bounded(tmp_path, monkeypatch):
