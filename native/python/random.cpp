@@ -8,6 +8,9 @@
 namespace headrace {
 namespace {
 
+// More take longer than getting the GIL back.
+constexpr size_t kFewIndices = 1 << 16;
+
 // `parameters` has a row (a, b) for each sample, or one for all.
 void py_fill_random(Lane& lane, bool on_gpu, BatchArgument py_target, u64 key, Array py_positions,
                     DistributionKind distribution, Array py_parameters, Array py_choices) {
@@ -71,11 +74,15 @@ void bind(nb::module_& module) {
       "(key, position, index)");
   module.def(
       "permute",
-      [](u64 key, u64 size, Array py_indices) {
-        const ArrayView<i64> indices(py_indices);
-        permute(key, size, indices.data(), indices.size());
+      [](u64 key, u64 size, Array py_indices, Array py_results) {
+        const ArrayView<const i64> indices(py_indices);
+        const ArrayView<i64> results(py_results);
+        if (results.size() != indices.size()) throw nb::type_error("an array has the wrong length");
+        const UnlockedIf unlocked(indices.size() > kFewIndices);
+        std::copy_n(indices.data(), indices.size(), results.data());
+        permute(key, size, results.data(), results.size());
       },
-      "(key, size, indices)");
+      "(key, size, indices, results)");
 }
 
 const Binding binding(bind);

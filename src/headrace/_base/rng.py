@@ -50,6 +50,5 @@ def derive(key: int, *path: int) -> int:
 def permute(key: int, size: int, indices: NDArray[Any]) -> NDArray[np.int64]:
     """Maps indices through the permutation of range(size) that `key` selects."""
     given = np.asarray(indices, np.int64, "C")
-    result = np.ndarray(given.shape, np.int64, bytearray(given.data))  # this copy keeps the GIL
-    _native.permute(key, size, result)
+    _native.permute(key, size, given, result := np.empty_like(given))
     return result
