@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -29,6 +30,9 @@ sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 from archives import write_tar
 
 MOST_REPEATS = 100
+# A virtual machine gives free pages back to its host after some seconds, and they then cost ten
+# times as much. Without a pause, only a small table would find those of its previous start.
+PAUSE_SECONDS = 12
 FIRST_BATCH = """
 import os, sys
 import pyarrow.dataset, pyarrow.parquet
@@ -129,10 +133,12 @@ def measure_start(count, folder, repeats):
         (folder / f"{number}.parquet").symlink_to("0.parquet")
     environment = os.environ | {"HEADRACE_CACHE_DIR": str(folder / "cache")}
     command = [sys.executable, "-c", FIRST_BATCH, folder]
-    first, *again = (
-        list(map(float, subprocess.check_output(command, env=environment).split()))
-        for _ in range(1 + repeats)
-    )
+
+    def start():
+        time.sleep(PAUSE_SECONDS)
+        return list(map(float, subprocess.check_output(command, env=environment).split()))
+
+    first, *again = (start() for _ in range(1 + repeats))
     for state, (user, system, memory) in ("new", first), ("cached", np.median(again, axis=0)):
         print(
             f"{count:12,} rows, index {state:6}: {user + system:5.2f} s of CPU, of which "

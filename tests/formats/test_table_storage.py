@@ -3,6 +3,7 @@
 import functools
 import os
 import random
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +32,8 @@ from headrace._formats.archives import indexing
 from headrace._formats.tables import batches
 from headrace._formats.tables.arrow import stores
 from headrace._formats.tables.arrow.table import Table
-from headrace._formats.tables.cells import Request
+from headrace._formats.tables.cells import Cells, Request
+from headrace._formats.tables.narrow_cells import NarrowCells
 from headrace._storage import access
 from headrace.errors import ArgumentError, SampleError
 
@@ -129,6 +131,59 @@ def test_row_groups_are_inflated_once_if_they_fit(tmp_path, loads):
     rows = rows_of(path, ["image", "label"], 120, random_shuffle=True)
     assert all(image == blob(label) for image, label in rows)
     assert sorted(loads) == [0, 1, 2, 3]
+
+
+def test_a_batch_inflates_its_row_groups_side_by_side(tmp_path, monkeypatch):
+    meeting, load = threading.Barrier(2, timeout=60), Table.load
+
+    def load_in_pairs(self, column, part, group=None, memory=None):
+        if group is not None:
+            meeting.wait()
+        return load(self, column, part, group, memory)
+
+    monkeypatch.setattr(Table, "load", load_in_pairs)
+    path = write_snappy(tmp_path / "a", numbered(range(8)), 4)
+    options = {"num_threads": 2, "prefetch_queue_depth": 1}
+    assert column_of(path, "image", batch_size=8, options=options) == list(map(blob, range(8)))
+
+
+@pytest.mark.parametrize("outgrows_window", [False, True])
+def test_rows_of_loaded_groups_take_one_look_up(tmp_path, monkeypatch, outgrows_window):
+    files = [blob(i, 10_000) for i in range(40)]
+    table = Table(
+        [str(write_snappy(tmp_path / "a", pa.table({"x": files}), 5))], Request(["x"]), None
+    )
+    store, workspace = stores.open_store(table, table.columns[0]), Workspace.standalone(None)
+    if outgrows_window:  # as coded values can
+        monkeypatch.setattr(stores, "WINDOW_BYTES", 100_000)
+    orders = [1, 0], [7, 2, 39], [39, 3], range(40), [31, 4, 17]
+    found = [store.cells(workspace, np.array(rows), None) for rows in orders]
+    if outgrows_window:
+        assert store._all is None
+    else:
+        monkeypatch.setattr(stores.Windowed, "_group", None)
+        found[-1] = store.cells(workspace, np.array(orders[-1]), None)
+    del store
+    for rows, cells in zip(orders, found, strict=True):
+        assert [batches.bytes_in(cells, i) for i in range(len(cells))] == [files[r] for r in rows]
+
+
+def test_narrow_cells_keep_every_number():
+    parts = [
+        Cells(np.array(addresses, np.int64), np.array(sizes, np.int64)[:, None], np.uint8(sizes))
+        for addresses, sizes in (([2**46 + 127, 2**46], [127, 0]), ([], []), ([5, 133], [128, 1]))
+    ]
+    far = Cells(np.array([-3, 2**47]), np.array([[2**31], [0]]), np.uint8([0, 2]))
+    for own, row_bytes in (parts[:2], 2), (parts, 4), ([*parts, far], 16):
+        narrow, whole = NarrowCells.joined(list(map(NarrowCells.of, own))), Cells.joined(own)
+        assert narrow.offsets.itemsize + narrow.shapes.itemsize == row_bytes
+        rows = np.arange(len(whole))[::-1]
+        pairs = [(narrow.of_part(number), part) for number, part in enumerate(own)]
+        for found, expected in (narrow.take(rows), whole.take(rows)), *pairs:
+            for name in "addresses", "shapes", "states":
+                np.testing.assert_array_equal(
+                    getattr(found, name), getattr(expected, name), strict=True
+                )
 
 
 def test_the_window_is_bounded(tmp_path, monkeypatch):

@@ -44,13 +44,13 @@ def claim(container: Container, path: str, proof: str) -> Iterator[None]:
 
 
 def _parse(entry: bytes, proof: str) -> Listing | None:
-    line, _, data = entry.partition(b"\n")
-    header = json.loads(line)
+    start = entry.index(b"\n") + 1
+    header = json.loads(entry[:start])
     if header["proof"] != proof:
         return None
     count = header["entries"]
-    numbers = np.frombuffer(data, _NUMBER, 2 * count + header["names"]).copy()
-    names = Names(data[numbers.nbytes :], numbers[2 * count :])
+    numbers = np.frombuffer(entry, _NUMBER, 2 * count + header["names"], start).copy()
+    names = Names(entry[start + numbers.nbytes :], numbers[2 * count :])
     return Listing(numbers[:count], numbers[count : 2 * count], names, checksum=header["checksum"])
 
 

@@ -75,7 +75,7 @@ class TableRows(StampedDataset):
         for store in self._held:
             for row in self._rows[spread(len(self), 16)].tolist():
                 if store.all.states[row] == State.PATH:
-                    yield batches.path_in(store.all, row, self.table.root)
+                    yield batches.path_in(store.all.of_row(row), 0, self.table.root)
 
     def __len__(self) -> int:
         return len(self._rows)

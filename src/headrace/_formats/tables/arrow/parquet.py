@@ -11,7 +11,7 @@ from headrace._base.enums import DALIDataType
 from headrace._device.batch import Array
 from headrace._formats.archives.containers import Container, Listing, numbers_of
 from headrace._formats.archives.indexing import walked
-from headrace._formats.tables.arrow.nesting import Path, fields_in, unwrapped
+from headrace._formats.tables.arrow.nesting import PLAIN_STRINGS, Path, fields_in, unwrapped
 from headrace._formats.tables.arrow.parts import SeekableFile, TableFile, arrays_in
 from headrace._formats.tables.cells import Cells, Column, DamagedTable, State
 from headrace._storage.recycling import Recycler
@@ -24,6 +24,7 @@ MARK = b"PAR1"
 _VALUE, _NULL = np.uint8(State.VALUE), np.uint8(State.NULL)
 # A larger chunk's sizes may be damaged ones. It is left to pyarrow, which allocates as it goes.
 _MOST_BYTES, _MOST_ROWS = 1 << 30, 1 << 20
+_MOST_BYTES_TO_COPY = 16 << 20
 # By Parquet's type and Arrow's.
 _NUMBERS = {
     ("INT32", "int32"): DALIDataType.INT32,
@@ -59,6 +60,12 @@ class _ByteArrays(Container):
 
 def _states(are_present: Array) -> Array:
     return np.where(are_present, _VALUE, _NULL)
+
+
+def _without_slack(array: Any) -> Any:
+    """pyarrow's buffers grow by doubling, and huge pages make their unused ends take memory."""
+    is_wasteful = array.type in PLAIN_STRINGS and array.nbytes <= _MOST_BYTES_TO_COPY
+    return pa.concat_arrays([array]) if is_wasteful else array
 
 
 class Parquet(TableFile):
@@ -107,7 +114,8 @@ class Parquet(TableFile):
         table = file.read_row_groups(groups, columns, use_threads=False)
         if len(table) != self.group_sizes[groups].sum():
             raise DamagedTable("the file is damaged: a column lacks some of its rows")
-        return arrays_in(table, path)
+        arrays = arrays_in(table, path)
+        return list(map(_without_slack, arrays)) if group is None else arrays
 
     def _find_leaf(self, path: Path) -> _Leaf | None:
         """If it lies outside all lists, and its pages hold the very bytes that a tensor does."""

@@ -3,17 +3,16 @@
 import contextlib
 import functools
 import hashlib
-import itertools
 import threading
 import zlib
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from headrace import _native
+from headrace._base.waits import IdleWait
 from headrace._device.batch import Array, Batch, cached_arange
 from headrace._device.origins import Origins
 from headrace._device.workspace import Workspace
@@ -25,7 +24,8 @@ from headrace._formats.tables.arrow.sources import ADVICE
 from headrace._formats.tables.arrow.table import Table
 from headrace._formats.tables.arrow.zipped import ZippedFiles, zipped_rows
 from headrace._formats.tables.cells import Cells, Column, DamagedTable, State
-from headrace._storage import access
+from headrace._formats.tables.narrow_cells import NarrowCells
+from headrace._storage import access, paths
 from headrace._storage.file_table import raise_for, why_unreadable
 from headrace._storage.recycling import Recycler
 from headrace._storage.remote import Stamp
@@ -54,7 +54,7 @@ class Store:
 
 
 class Held(Store):
-    def __init__(self, table: Table, column: Column, cells: Cells) -> None:
+    def __init__(self, table: Table, column: Column, cells: NarrowCells) -> None:
         super().__init__(table, column)
         self.all = cells
 
@@ -62,15 +62,15 @@ class Held(Store):
         return self.all.take(rows)
 
     def digest(self, row: int) -> _Digest:
-        if self.all.states[row] == State.PATH:
-            return access.sample_digest(batches.path_in(self.all, row, self.table.root))
-        value = batches.bytes_in(self.all, row, self.column.itemsize)
+        if (cell := self.all.of_row(row)).states[0] == State.PATH:
+            return access.sample_digest(batches.path_in(cell, 0, self.table.root))
+        value = batches.bytes_in(cell, 0, self.column.itemsize)
         return len(value), hashlib.sha256(value).hexdigest()[:8]
 
 
 def _checksum(cells: Cells) -> int:
     places = np.where(cells.states == State.VALUE, cells.addresses, 0)
-    return zlib.crc32(np.append(places, cells.shapes).data)
+    return zlib.crc32(cells.shapes.ravel().data, zlib.crc32(places.data))
 
 
 class _Relocation(Container):
@@ -94,11 +94,11 @@ class _Relocation(Container):
 class _Values(Archives):
     """It works out the extents for each batch, which saves 24 bytes a row."""
 
-    def __init__(self, table: Table, column: Column, cells: Cells) -> None:
+    def __init__(self, table: Table, column: Column, cells: NarrowCells) -> None:
         self._cells, self._itemsize, self._starts = cells, column.itemsize, table.starts
         opened = [
-            file.as_archive(_checksum(cells.take(slice(start, start + len(file)))))
-            for file, start in zip(table.parts, table.starts, strict=True)
+            file.as_archive(_checksum(cells.of_part(number)))
+            for number, file in enumerate(table.parts)
             if isinstance(file, TableFile)
         ]
         super().__init__(_Relocation(table, column), opened, np.zeros((0, 1), EXTENT))
@@ -119,7 +119,7 @@ class _Values(Archives):
 class InPlace(Held):
     """Only the values' offsets are held. One native call reads a batch from the files."""
 
-    def __init__(self, table: Table, column: Column, cells: Cells) -> None:
+    def __init__(self, table: Table, column: Column, cells: NarrowCells) -> None:
         super().__init__(table, column, cells)
         self._files = _Values(table, column, cells)
 
@@ -138,7 +138,9 @@ class InPlace(Held):
 class Zipped(Held):
     """Some of the paths lead into ZIP archives."""
 
-    def __init__(self, table: Table, column: Column, cells: Cells, files: ZippedFiles) -> None:
+    def __init__(
+        self, table: Table, column: Column, cells: NarrowCells, files: ZippedFiles
+    ) -> None:
         super().__init__(table, column, cells)
         self.files = files
 
@@ -178,6 +180,20 @@ class Windowed(Store):
         self._window: OrderedDict[int, _Group] = OrderedDict()
         self._held_bytes, self._lock = 0, threading.Lock()
         self._memory = None if self.fits_window else Recycler()
+        self._is_remote = any(paths.is_url(part.name) for part in table.parts)
+        # Until a group is dropped: all rows, so that a batch need not go through its groups.
+        # Those that are not loaded count as damaged, and the one owner is a list of the others'.
+        self._all: Cells | None = None
+        if self.fits_window:
+            blank = Cells.without_values(self._ends[-1], column.ndim, State.DAMAGED)
+            self._all = replace(blank, owners=([],))
+
+    def _add_to_all(self, number: int, cells: Cells) -> None:
+        if self._all is not None:
+            own = self._all.take(slice(self._starts[number], self._ends[number]))
+            own.addresses[:], own.shapes[:] = cells.addresses, cells.shapes
+            own.states[:] = cells.states
+            own.owners[0].append(cells.owners)
 
     def _group(self, number: int) -> Cells:
         with self._lock:
@@ -190,14 +206,38 @@ class Windowed(Store):
                     if self._window.get(number) is group:
                         group.nbytes = group.cells.nbytes
                         self._held_bytes += group.nbytes
+                        self._add_to_all(number, group.cells)
                     while self._held_bytes > WINDOW_BYTES + group.nbytes:
                         self._held_bytes -= self._window.popitem(last=False)[1].nbytes
+                        self._all = None
             return group.cells
 
+    def _load_side_by_side(self, workspace: Workspace, numbers: list[int]) -> None:
+        """A shuffled table's first batch needs most of its groups. Damage shows again later."""
+
+        def load(number: int) -> None:
+            # It may wait for another thread, which needs a place to go on after its read.
+            with IdleWait(), contextlib.suppress(DamagedTable, OSError):
+                self._group(number)
+
+        threads = workspace.network_threads if self._is_remote else workspace.python_threads
+        with self._lock:
+            unclaimed = {number: _Group() for number in numbers if number not in self._window}
+            self._window.update(unclaimed)
+        if threads and len(unclaimed) > 1:
+            for task in [threads.submit(load, number) for number in unclaimed]:
+                task.result()
+
     def cells(self, workspace: Workspace, rows: Array, origins: Origins) -> Cells:
+        with self._lock:
+            found = None if self._all is None else self._all.take(rows)
+        if found is not None and State.DAMAGED not in found.states.tobytes():
+            return found
         numbers = self._ends.searchsorted(rows, "right")
         by_group = numbers.argsort(kind="stable")
         groups, firsts = np.unique(numbers[by_group], return_index=True)
+        if self.fits_window:
+            self._load_side_by_side(workspace, groups.tolist())
         pieces, failures = [], list[tuple[int, str]]()
         for number, slots in zip(groups.tolist(), np.split(by_group, firsts[1:]), strict=True):
             try:
@@ -222,28 +262,18 @@ class Windowed(Store):
 
 def _all_cells(
     table: Table, column: Column, of_part: Callable[[int], Cells | None]
-) -> Cells | None:
-    """None if a part gives none. Each part's are copied and freed in turn, to spare memory."""
+) -> NarrowCells | None:
+    """None if a part gives none. Each part's are narrowed in turn, to spare memory."""
 
-    def damaged(number: int) -> Cells:
-        return Cells.without_values(len(table.parts[number]), column.ndim, State.DAMAGED)
+    def narrow(number: int) -> NarrowCells | None:
+        return None if (cells := of_part(number)) is None else NarrowCells.of(cells)
 
-    if len(table.parts) == 1:
-        return table.for_each_part(of_part, damaged)[0]
-    whole = Cells.without_values(sum(map(len, table.parts)), column.ndim, State.DAMAGED)
+    def damaged(number: int) -> NarrowCells:
+        count = len(table.parts[number])
+        return NarrowCells.of(Cells.without_values(count, column.ndim, State.DAMAGED))
 
-    def fill(number: int) -> tuple[Any, ...] | None:
-        if (cells := of_part(number)) is None:
-            return None
-        start = table.starts[number]
-        own = whole.take(slice(start, start + len(table.parts[number])))
-        own.addresses[:], own.shapes[:], own.states[:] = cells.addresses, cells.shapes, cells.states
-        return cells.owners
-
-    found = [owners for owners in table.for_each_part(fill, lambda _: ()) if owners is not None]
-    if len(found) < len(table.parts):
-        return None
-    return replace(whole, owners=tuple(itertools.chain.from_iterable(found)))
+    found = [cells for cells in table.for_each_part(narrow, damaged) if cells is not None]
+    return NarrowCells.joined(found) if len(found) == len(table.parts) else None
 
 
 def open_store(table: Table, column: Column) -> Store:

@@ -14,6 +14,7 @@ from headrace._device.batch import Array
 from headrace._formats.tables.arrow import columns, conversion, csv_types, nesting, sources
 from headrace._formats.tables.arrow.parts import InMemory, Part, TableFile, finding_damage
 from headrace._formats.tables.cells import Cells, Column, DamagedTable, Request, State, Wanted
+from headrace._formats.tables.narrow_cells import narrowed
 from headrace._storage import access, paths
 from headrace._storage.recycling import Recycler
 from headrace.errors import ArgumentError, SampleError
@@ -141,15 +142,12 @@ class Table:
 
     def all_kept(self) -> tuple[Array, Array]:
         """The rows that are samples, counted through all parts, and how many each part has."""
-        kept = self.for_each_part(self._kept_narrowly, lambda _: np.empty(0, np.int64))
+        kept = self.for_each_part(lambda i: narrowed(self.kept(i)), lambda _: np.empty(0, np.int64))
         counts = np.array(list(map(len, kept)))
         rows = np.empty(counts.sum(), np.int64)
         for own, start, end in zip(kept, self.starts, counts.cumsum(), strict=True):
             np.add(own, start, out=rows[end - len(own) : end], dtype=np.int64)
         return rows, counts
-
-    def _kept_narrowly(self, part: int) -> Array:
-        return self.kept(part).astype(np.min_scalar_type(-len(self.parts[part]) - 1))
 
     def load(
         self, column: Column, part: int, group: int | None = None, memory: Recycler | None = None
