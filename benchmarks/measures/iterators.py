@@ -1,7 +1,6 @@
 """The share of pipe.run()'s throughput that each framework's iterator keeps."""
 
 import functools
-import gc
 import importlib
 import itertools
 import os
@@ -10,7 +9,7 @@ import time
 
 from recipes import make_pipeline
 
-from measures.timing import in_turns, summarize_share
+from measures.timing import TURNS_IN_REPEAT, in_turns, summarize_share
 
 PACKAGES = {"pytorch": "torch", "jax": "jax", "paddle": "paddle"}
 
@@ -25,9 +24,8 @@ def _rate(step, batch_size, seconds):
     return batches * batch_size / (time.perf_counter() - start)
 
 
-def _measure(job, package, setting, framework, seconds):
-    """Images a second; through pipe.run() if there is no framework."""
-    gc.collect()
+def _timer(job, package, setting, framework, seconds):
+    """Gives a function that gives images a second; through pipe.run() if there is no framework."""
     pipeline = make_pipeline(package, job.data, job.device, batch_size=job.batch_size, **setting)
     step = pipeline.run
     if framework:
@@ -35,17 +33,17 @@ def _measure(job, package, setting, framework, seconds):
         iterator = plugin.DALIGenericIterator([pipeline], ["data", "label"], reader_name="Reader")
         step = itertools.chain.from_iterable(itertools.repeat(iterator)).__next__
     _rate(step, job.batch_size, min(seconds, 0.5))  # the pools grow at first
-    return _rate(step, job.batch_size, seconds)
+    return functools.partial(_rate, step, job.batch_size, seconds / 2)
 
 
 def shares_of_run(job, settings, frameworks, seconds, repeats):
     """For the training recipe, in each library that `settings` has."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     measures = {
-        (package, name): functools.partial(_measure, job, package, setting, name, seconds)
+        (package, name): _timer(job, package, setting, name, seconds)
         for (package, setting), name in itertools.product(settings.items(), (None, *frameworks))
     }
-    runs, results = in_turns(measures, repeats), {}
+    runs, results = in_turns(measures, TURNS_IN_REPEAT * repeats), {}
     for package in settings:
         whole = runs[package, None]
         print(f"{package:12} {statistics.median(whole):9,.0f} images/s from pipe.run()")

@@ -19,6 +19,8 @@ from recipes import RECIPES, make_iterator
 CORES = len(os.sched_getaffinity(0))
 # More than any loader here has ready when the clock starts.
 _WARMING_BATCHES = 10
+# A share of a few percent is lost in the machine's drift, unless the turns are short and many.
+TURNS_IN_REPEAT = 3
 
 
 class Speed(NamedTuple):

@@ -1,5 +1,6 @@
 """A model's training speed from each loader, as a share of its speed on a constant batch."""
 
+import functools
 import gc
 import itertools
 import statistics
@@ -8,10 +9,10 @@ import time
 import torch
 from peers.dali import DALI, best_setting
 
-from measures.timing import Speed, in_turns, summarize_share
+from measures.timing import TURNS_IN_REPEAT, Speed, in_turns, summarize_share
 
-# By then the loaders have spent what they had prefetched while the first step began.
-_WARMING_STEPS = 3
+# By then the loaders have spent what they had prefetched during the others' turns.
+_WARMING_STEPS = 5
 
 
 def make_trainer(model, batch_size, device):
@@ -43,22 +44,22 @@ def share_of_constant(model, job, threads, dali_knobs, steps, repeats):
     train = make_trainer(model, job.batch_size, job.device)
     constant = next(job.batches("headrace", {})).clone()
 
-    def speed(package, setting, steps, warming=_WARMING_STEPS):
+    def speed(batches):
         gc.collect()
-        batches = job.batches(package, setting) if package else itertools.repeat(constant)
-        train(batches, warming)
-        return train(batches, steps)
+        train(batches, _WARMING_STEPS)
+        return train(batches, -(-steps // TURNS_IN_REPEAT))
 
     train(itertools.repeat(constant), 1)  # cuDNN chooses its kernels
-    settings = {None: {}, "headrace": {"num_threads": threads}}
+    settings = {"headrace": {"num_threads": threads}}
     if dali_knobs:
-        settings[DALI] = best_setting(
-            dali_knobs, lambda setting: speed(DALI, setting, -(-steps // 2)).rate
-        )
-    # A loader's pools grow during its first fifty batches, which a long job does not notice.
-    warming = min(max(steps, _WARMING_STEPS), 60)
-    measures = {p: lambda p=p: speed(p, settings[p], steps, warming) for p in settings}
-    runs = in_turns(measures, repeats)
+        settings[DALI] = best_setting(dali_knobs, lambda each: speed(job.batches(DALI, each)).rate)
+    loaders = {None: itertools.repeat(constant)}
+    for package, setting in settings.items():
+        loaders[package] = job.batches(package, setting)
+        # A loader's pools grow during its first fifty batches, which a long job does not notice.
+        train(loaders[package], min(steps, 60))
+    measures = {package: functools.partial(speed, batches) for package, batches in loaders.items()}
+    runs = in_turns(measures, TURNS_IN_REPEAT * repeats)
     rates = {package: [run.rate for run in runs[package]] for package in runs}
     cores = {package: statistics.median(run.cores for run in runs[package]) for package in runs}
     alone = rates.pop(None)
