@@ -148,6 +148,10 @@ class Shards(ABC):
     def samples(self, contents: Sequence[Any]) -> HeldSamples:
         """Those of some pieces, one after the other."""
 
+    def joined(self, parts: Sequence[Picked]) -> HeldSamples | None:
+        """Those of several rounds, if that needs no copy. A batch that spans them is read once."""
+        return None
+
     @abstractmethod
     def listing(self) -> Iterable[Any]:
         """As a `Dataset`'s. It must be the same after a damaged shard has been restored."""

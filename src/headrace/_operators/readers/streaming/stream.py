@@ -1,7 +1,8 @@
 """A rank's stream as a data set, whose indices count its samples since the run began."""
 
+import contextlib
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,21 @@ from headrace._operators.readers.dataset import SampleDigest
 from headrace._operators.readers.sample_order import SampleOrder, shard_start
 from headrace._operators.readers.streaming.rounds import Mark, Round, Rounds
 from headrace._operators.readers.streaming.sequential import SequentialSamples
-from headrace._operators.readers.streaming.shards import Shards
+from headrace._operators.readers.streaming.shards import Picked, Shards
 from headrace._operators.readers.streaming.sifting import StreamSieve
 from headrace._operators.readers.streaming.window import Marks, Window
 from headrace._operators.readers.takeover import Takeover
 from headrace.errors import SampleError
+
+
+@contextlib.contextmanager
+def _renumbering(slots: Array) -> Iterator[None]:
+    """For work on only these slots of a batch."""
+    try:
+        yield
+    except SampleError as error:
+        error._renumber(slots)
+        raise
 
 
 def _refuse_damage(held: Round, rows: Array) -> None:
@@ -43,11 +54,8 @@ def _judge_again(workspace: Workspace, held: Round, sieve: StreamSieve, indices:
     """Raises for the samples whose condition has failed, now that it is their turn."""
     if len(held.unjudged) and len(slots := np.flatnonzero(np.isin(indices, held.unjudged))):
         assert held.samples is not None
-        try:
+        with _renumbering(slots):
             sieve.confirm(workspace, held.samples.read, held.rows[indices[slots] - held.first])
-        except SampleError as error:
-            error._renumber(slots)
-            raise
 
 
 class Stream(SequentialSamples):
@@ -118,28 +126,33 @@ class Stream(SequentialSamples):
             return index
         return int(held.sound[(rng.derive(0, position) + attempt) % len(held.sound)])
 
-    def read(
-        self, workspace: Workspace, indices: Array, outputs: Sequence[int] = ()
-    ) -> Sequence[Batch]:
-        parts: list[tuple[Sequence[Batch], Array]] = []
+    def _in_rounds(self, workspace: Workspace, indices: Array) -> Iterator[tuple[Picked, Array]]:
+        """The samples that each round has of them, and their slots."""
         left = cached_arange(len(indices))
         while len(left):
             held = self.round_at(workspace, int(indices[left].min()))
             is_held = indices[left] < held.end
             slots, left = left[is_held], left[~is_held]
             rows = held.rows[indices[slots] - held.first]
-            try:
+            with _renumbering(slots):
                 _refuse_damage(held, rows)
                 if self.rounds.sieve:
                     _judge_again(workspace, held, self.rounds.sieve, indices[slots])
-                assert held.samples is not None
-                parts.append((held.samples.read(workspace, rows, outputs), slots))
-            except SampleError as error:
-                error._renumber(slots)
-                raise
+            assert held.samples is not None
+            yield Picked(held.samples, rows, held.owners), slots
+
+    def read(
+        self, workspace: Workspace, indices: Array, outputs: Sequence[int] = ()
+    ) -> Sequence[Batch]:
+        parts, places = zip(*self._in_rounds(workspace, indices), strict=True)
         if len(parts) == 1:
-            return parts[0][0]
-        batches, places = zip(*parts, strict=True)
+            return parts[0].samples.read(workspace, parts[0].rows, outputs)
+        if whole := self.rounds.shards.joined(parts):
+            return whole.read(workspace, np.concatenate(places).argsort(), outputs)
+        batches = []
+        for part, slots in zip(parts, places, strict=True):
+            with _renumbering(slots):
+                batches.append(part.samples.read(workspace, part.rows, outputs))
         return [
             _joined(workspace.at(workspace.memory_for(output)), own, places)
             for output, own in enumerate(zip(*batches, strict=True))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from headrace._device.workspace import Workspace
 from headrace._formats.tables import batches
 from headrace._formats.tables.cells import Cells, DamagedTable
 from headrace._operators.readers.dataset import SampleDigest
-from headrace._operators.readers.streaming.shards import Piece, Place, Shards
+from headrace._operators.readers.streaming.shards import Picked, Piece, Place, Shards
 from headrace._operators.readers.table_rows import RowOrigins
 from headrace._storage import access, paths
 from headrace._storage.file_table import why_unreadable
@@ -48,6 +48,10 @@ class _Rows(NamedTuple):
             )
             for i, column in enumerate(columns)
         ]
+
+    def content(self, indices: Array) -> tuple[Array, list[Cells]]:
+        """That of a piece with these rows."""
+        return self.numbers[indices], [cells.take(indices) for cells in self.cells]
 
     def compacted(self, indices: Array) -> "_Rows":
         workspace, pairs = (
@@ -121,6 +125,9 @@ class TableShards(Shards):
         numbers, cells = zip(*contents, strict=True)
         columns = list(map(Cells.joined, zip(*cells, strict=True)))
         return _Rows(self._table, self._names, self._starts, np.concatenate(numbers), columns)
+
+    def joined(self, parts: Sequence[Picked]) -> _Rows:
+        return self.samples([cast(_Rows, part.samples).content(part.rows) for part in parts])
 
     def listing(self) -> Iterable[Any]:
         classes = repr([column.classes for column in self._table.columns]).encode()
