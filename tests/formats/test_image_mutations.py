@@ -111,7 +111,8 @@ def test_mutated_deflate_streams(sides, share):
         deflater = zlib.compressobj(level, strategy=strategy)
         rows = filtered(image // 16 if share == 1 else image)
         streams.append(deflater.compress(rows) + deflater.flush())
-    mutants = [with_mutated_stream(image, streams[i % 4], rng) for i in range(int(share * MUTANTS))]
+    count = max(int(share * MUTANTS), 8)
+    mutants = [with_mutated_stream(image, streams[i % 4], rng) for i in range(count)]
     results = outcomes(mutants, "gpu", share == 1)
     assert {type(result).__name__ for result in results} == {"str", "ndarray"}
     assert_same_outcomes(results, outcomes(mutants, "cpu", share == 1))
