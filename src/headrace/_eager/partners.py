@@ -7,10 +7,11 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from headrace._device.batch import Array
+from headrace._formats.folders.partners import Match
 from headrace._graph.nodes import Node
 from headrace._operators.readers.files import WholeFileReader
 from headrace._pipeline.running import Runner
-from headrace._runtime.order.partners import Group, join_best
+from headrace._runtime.order.partners import Group, Matches, join_best, matches_among
 from headrace.errors import Error
 
 # Partners are made together. Comparing all would slow a program with a reader for each class.
@@ -56,25 +57,31 @@ class Pairing:
                     groups.setdefault(first, Group(first._node, {})).readers[theirs] = None
         return groups
 
-    def _groups_in_use(self, reader: WholeFileReader, batch_size: int) -> dict["Pairing", Group]:
+    def _groups_in_use(
+        self, reader: WholeFileReader, batch_size: int
+    ) -> tuple[dict["Pairing", Group], Matches]:
         """Readers that had given samples before this one was made count only if all files match."""
+        known: dict[tuple[weakref.ref[WholeFileReader], ...], Match | None] = {}
 
-        def whole_matches() -> dict["Pairing", Group]:
-            groups = self._groups(self._used, reader, batch_size).items()
-            return {p: g for p, g in groups if (match := g.match(reader)) and not match.unmatched}
+        def whole_match(group: Group) -> Match | None:
+            if (members := tuple(map(weakref.ref, group.readers))) not in known:
+                match = group.match(reader)
+                known[members] = match if match and not match.unmatched else None
+            return known[members]
 
-        if not whole_matches():
-            return {}
+        if not any(map(whole_match, self._groups(self._used, reader, batch_size).values())):
+            return {}, []
         gc.collect()  # one that is only waiting to be collected must not decide the order
-        return whole_matches()
+        groups = self._groups(self._used, reader, batch_size)
+        return groups, [(each, match) for each in groups.values() if (match := whole_match(each))]
 
     def follow_partner(self, runner: Runner) -> None:
         """Before its first batch. A restored reader keeps the shuffling that it has saved."""
         reader, is_resumed = _reader_of(runner), bool(runner.restored)
         groups = self._groups(self._unused, reader, runner.batch_size)
-        if not any(group.match(reader) for group in groups.values()):
-            groups = self._groups_in_use(reader, runner.batch_size)
-        if not (group := join_best(reversed(groups.values()), self._node, reader, is_resumed)):
+        if not (matches := matches_among(groups.values(), reader)):
+            groups, matches = self._groups_in_use(reader, runner.batch_size)
+        if not (group := join_best(matches[::-1], self._node, reader, is_resumed)):
             self._indices = None
             return
         first = next(each for each in groups if groups[each] is group)

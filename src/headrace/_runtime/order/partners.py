@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -66,6 +67,9 @@ class Group:
         return None if match and match.unmatched and has_other_order else match
 
 
+Matches: TypeAlias = list[tuple[Group, partners.Match]]
+
+
 def _is_sorted(reader: WholeFileReader) -> bool:
     return all(a <= b for a, b in itertools.pairwise(reader.table.names))
 
@@ -114,11 +118,14 @@ def _join(group: Group, reader: WholeFileReader, match: partners.Match, is_resum
     group.readers[reader] = match.partners if is_reordered else None
 
 
+def matches_among(groups: Iterable[Group], reader: WholeFileReader) -> Matches:
+    return [(group, match) for group in groups if (match := group.match(reader))]
+
+
 def join_best(
-    groups: Iterable[Group], node: Node, reader: WholeFileReader, is_resumed: bool
+    matches: Matches, node: Node, reader: WholeFileReader, is_resumed: bool
 ) -> Group | None:
     """Gives the group that the reader has become a part of."""
-    matches = [(group, match) for group in groups if (match := group.match(reader))]
     if not matches:
         return None
     misfits = [(len(m.unmatched), len(g.other_arguments(reader))) for g, m in matches]
@@ -143,7 +150,7 @@ def keep_partners_in_step(operators: Mapping[Node, Operator], resumed: Checkpoin
     for node, reader in operators.items():
         if not isinstance(reader, WholeFileReader):
             continue
-        if not join_best(groups, node, reader, is_resumed=bool(resumed)):
+        if not join_best(matches_among(groups, reader), node, reader, is_resumed=bool(resumed)):
             groups.append(Group(node, {reader: None}))
     for group in (each for each in groups if len(each.readers) > 1):
         if resumed and _leaves_saved_order(group, resumed):
