@@ -83,3 +83,10 @@ NUMPY_TYPES: dict[DALIDataType, np.dtype[Any]] = {
 DATA_TYPES = {numpy_type: data_type for data_type, numpy_type in NUMPY_TYPES.items()}
 
 CPU_ONLY_DEVICE_ID = -99999
+
+
+def is_numpy_type(value: Any) -> bool:
+    """Both `np.dtype("f4")` and `np.float32` are."""
+    return isinstance(value, np.dtype) or (
+        isinstance(value, type) and issubclass(value, np.generic)
+    )

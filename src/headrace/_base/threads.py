@@ -128,6 +128,11 @@ def stopping_event() -> threading.Event | None:
     return getattr(_this_thread, "stopping", None)
 
 
+def is_stopping() -> bool:
+    """Whether this thread's pool has been told to stop."""
+    return (stopping := stopping_event()) is not None and stopping.is_set()
+
+
 def on_own_thread() -> bool:
     return stopping_event() is not None
 
@@ -208,7 +213,7 @@ class Threads(Executor):
         self._takes_work = True
         weakref.finalize(self, self._tasks.put, None).atexit = False
         _pools[id(self)] = self
-        if (outer := stopping_event()) and outer.is_set():
+        if is_stopping():
             self.stop()
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:

@@ -1,6 +1,6 @@
 """Batches: samples of one type and rank, back to back in one buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias
@@ -201,3 +201,8 @@ class Batch:
                 f"The layout {layout!r} has {len(layout)} axes, but the samples have {self.ndim}."
             )
         return replace(self, layout=layout)
+
+
+def first_origins(batches: Iterable[Batch]) -> Origins | None:
+    """A result's samples go by the names of the first input that has any."""
+    return next((batch.origins for batch in batches if batch.origins), None)

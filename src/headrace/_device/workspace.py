@@ -121,6 +121,9 @@ class Workspace:
         buffer = self.lane.allocate(self.memory, _native.count_elements(shapes) * itemsize)
         return Batch(buffer, buffer.address, shapes, dtype, layout, gpu, origins)
 
+    def allocate_like(self, batch: Batch) -> Batch:
+        return self.allocate(batch.shapes, batch.dtype, batch.layout, batch.origins)
+
     def copy(
         self, target: Array | int, source: Array | int, size: Array | int, on_gpu: bool
     ) -> None:
@@ -135,7 +138,7 @@ class Workspace:
 
     def clone(self, batch: Batch) -> Batch:
         """A copy in this workspace's memory."""
-        result = self.allocate(batch.shapes, batch.dtype, batch.layout, batch.origins)
+        result = self.allocate_like(batch)
         if result.gpu:
             _native.copy_to_gpu(self.lane, batch, result)
             if isinstance(result.owner, _Planned) and not batch.gpu:

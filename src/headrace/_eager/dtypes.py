@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._base.enums import DATA_TYPES, NUMPY_TYPES, DALIDataType
+from headrace._base.enums import DATA_TYPES, NUMPY_TYPES, DALIDataType, is_numpy_type
 from headrace._base.tracebacks import hiding_frames
 from headrace.errors import ArgumentTypeError
 
@@ -93,7 +93,7 @@ def find(value: Any) -> DType | None:
         return value
     if isinstance(value, DALIDataType):
         return DTYPES.get(value)
-    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+    if is_numpy_type(value):
         return DTYPES.get(DATA_TYPES.get(np.dtype(value), DALIDataType.NO_TYPE))
     if isinstance(value, str) or type(value).__module__ == "torch":
         return _BY_NAME.get(str(value).removeprefix("torch."))

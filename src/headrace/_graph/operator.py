@@ -418,6 +418,11 @@ class Pointwise(Samplewise):
 
 OPERATORS: dict[str, type[Operator]] = {}
 
+
+def runs_users_code(operator: Operator) -> bool:
+    return bool(operator.callback_argument) or operator.name.startswith("custom.")
+
+
 _Class = TypeVar("_Class", bound=type[Operator])
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace._base.enums import DATA_TYPES, NUMPY_TYPES, DALIDataType
+from headrace._base.enums import DATA_TYPES, NUMPY_TYPES, DALIDataType, is_numpy_type
 from headrace._base.suggestions import nearest_name
 
 T = TypeVar("T")
@@ -164,9 +164,7 @@ def data_type(*allowed: DALIDataType) -> Parser[DALIDataType]:
     parse_member = member_of(DALIDataType, allowed or tuple(NUMPY_TYPES))
 
     def parse(value: Any) -> DALIDataType:
-        if isinstance(value, np.dtype) or (
-            isinstance(value, type) and issubclass(value, np.generic)
-        ):
+        if is_numpy_type(value):
             value = DATA_TYPES.get(np.dtype(value), value)
         return parse_member(value)
 

@@ -50,7 +50,7 @@ def erase(
 
     A sample's row of `fills` has the source's type, and one element or one for each channel.
     """
-    target = workspace.allocate(source.shapes, source.dtype, source.layout, source.origins)
+    target = workspace.allocate_like(source)
     _native.erase(
         workspace.lane,
         workspace.on_gpu,

@@ -80,7 +80,7 @@ def rank_filter(
     border: Border,
 ) -> Batch:
     """Picks one value of each box, exactly. An extreme leaves a constant border out."""
-    target = workspace.allocate(data.shapes, data.dtype, data.layout, data.origins)
+    target = workspace.allocate_like(data)
     _native.apply_box_filters(
         workspace.lane,
         workspace.on_gpu,

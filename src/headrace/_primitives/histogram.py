@@ -21,7 +21,7 @@ class Tiling(NamedTuple):
 def equalize(workspace: Workspace, images: Batch, tiling: Tiling | None = None) -> Batch:
     """The layout is HW or HWC, or without a tiling also CHW."""
     rows, columns, bins, clip_limit = tiling or Tiling(1, 1, LEVELS, 0.0)
-    target = workspace.allocate(images.shapes, images.dtype, images.layout, images.origins)
+    target = workspace.allocate_like(images)
     _native.level_histograms(
         workspace.lane,
         workspace.on_gpu,

@@ -90,7 +90,7 @@ def _filter(
 
 def preemphasize(workspace: Workspace, source: Batch, factors: Array, before: int | None) -> Batch:
     """`before` is the index of the value that stands in before the first. None is a zero."""
-    target = workspace.allocate(source.shapes, source.dtype, source.layout, source.origins)
+    target = workspace.allocate_like(source)
     signals = _flat(source)
     signals["parameter"] = factors
     _filter(
@@ -108,7 +108,7 @@ def decibels(
     workspace: Workspace, source: Batch, reference: Batch | float, multiplier: float, least: float
 ) -> Batch:
     """Among a batch of references, one that is not positive counts as 1."""
-    target = workspace.allocate(source.shapes, source.dtype, source.layout, source.origins)
+    target = workspace.allocate_like(source)
     maxima, number = (reference, 1) if isinstance(reference, Batch) else (None, reference)
     weights = np.array([max(least, 2.0**-126), multiplier, number], np.float32)
     _filter(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headrace import _native
+from headrace._base.suggestions import install_advice
 from headrace._device.cuda import nvrtc_call
 from headrace.errors import DeviceError
 
@@ -101,12 +102,8 @@ def too_old(architecture: int) -> DeviceError:
 
 
 def missing(architecture: int, reason: str) -> MissingCompiler:
-    extra = extra_for(architecture)
-    return MissingCompiler(
-        reason,
-        f'Run `pip install "headrace[{extra}]"` (in a checkout, `pip install ".[{extra}]"`), '
-        f"or {_ON_CPU}.",
-    )
+    install = install_advice(extra_for(architecture)).removesuffix(".")
+    return MissingCompiler(reason, f"{install}, or {_ON_CPU}.")
 
 
 def find(architecture: int) -> Library:

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError
 
 import numpy as np
 
-from headrace._base.threads import stopping_event
+from headrace._base.threads import is_stopping
 from headrace._device.batch import Array
 from headrace._storage.remote import Stamp
 from headrace._storage.streams import open_stream
@@ -73,7 +73,7 @@ class FrontToBack:
 
     def has_more(self) -> bool:
         while not self._ready:
-            if (stopping := stopping_event()) and stopping.is_set():
+            if is_stopping():
                 raise CancelledError
             try:
                 if chunk := next(self._source):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from headrace import _native
+from headrace._base.warning import warn
 from headrace._device.batch import Array
 from headrace._formats.archives import tar_repeats
 from headrace._formats.archives.containers import Listing
@@ -64,6 +65,10 @@ class Samples:
     @property
     def count(self) -> int:
         return int(self.samples.max(initial=-1)) + 1
+
+    def warn_of_replaced(self, path: str) -> None:
+        if self.replaced:
+            warn(f"{path} has {self.replaced} more than once. The last one is read.")
 
     def renumbered(self, samples: Array) -> "Samples":
         return replace(self, samples=samples, extensions=np.where(samples < 0, -1, self.extensions))

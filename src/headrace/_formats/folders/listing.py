@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from headrace._base.threads import stopping_event
+from headrace._base.threads import is_stopping
 from headrace._formats.audio.containers import AudioFormat
 from headrace._formats.medical.dicom import is_dicom_name
 from headrace._formats.registry import FileKind
@@ -102,7 +102,7 @@ def walk(
     # The next folder is on top. A group is listed at a time, so few names are ever Python strings.
     stack: list[str | Folder] = [f for f in folders[::-1] if not top_filter or top_filter(f)]
     while stack:
-        if (stopping := stopping_event()) and stopping.is_set():
+        if is_stopping():
             raise CancelledError  # a deep tree would be walked on after a Ctrl-C
         front: list[str | Folder] = []
         places: list[str] = []

@@ -130,7 +130,7 @@ class Augment(_Automatic):
         self._expect_images(images)
         if chosen.dtype != DALIDataType.INT32 or chosen.ndim:
             raise ArgumentTypeError("`recipe` must be one int32 for each sample.")
-        target = workspace.allocate(images.shapes, images.dtype, images.layout, images.origins)
+        target = workspace.allocate_like(images)
         _native.augment(
             workspace.lane,
             workspace.on_gpu,

@@ -25,6 +25,6 @@ class JpegCompressionDistortion(Samplewise):
         images, _ = expect_spatial(inputs[0])
         expect_channels(Expression.of(workspace, images), 3)
         expect_uint8(images)
-        target = workspace.allocate(images.shapes, images.dtype, images.layout, images.origins)
+        target = workspace.allocate_like(images)
         _native.distort_as_jpeg(workspace.lane, workspace.on_gpu, images, target, self.quality)
         return [target]

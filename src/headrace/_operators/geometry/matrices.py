@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from headrace._device.batch import Array, Batch
+from headrace._device.batch import Array, Batch, first_origins
 from headrace._device.workspace import Workspace
 from headrace._graph import rules, values
 from headrace._graph.arguments import (
@@ -82,7 +82,7 @@ class _Transform(Samplewise):
             for index, batch in enumerate(inputs)
         ] + own
         product = functools.reduce(np.matmul, chain if self.reverse_order else chain[::-1])
-        origins = next((batch.origins for batch in inputs if batch.origins), None)
+        origins = first_origins(inputs)
         result = Batch.of_dense(product[:, :-1].astype(np.float32), "**", origins)
         return [workspace.bring(result)]
 

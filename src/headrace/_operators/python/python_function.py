@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace import _native
 from headrace._base.waits import SampleWait
-from headrace._device.batch import Batch
+from headrace._device.batch import Batch, first_origins
 from headrace._device.cuda.cupy_stream import cupy_on
 from headrace._device.origins import Origins
 from headrace._device.workspace import Workspace
@@ -86,7 +86,7 @@ class CallsUserFunction(Operator):
         # fence over the whole GPU after each batch.
         unpinned = workspace if workspace.on_gpu else workspace.at(_native.Memory.HOST)
         copies = [unpinned.clone(batch) for batch in inputs]
-        origins = next((batch.origins for batch in inputs if batch.origins), None)
+        origins = first_origins(inputs)
         outputs = self.apply(workspace, step.size, copies, origins)
         layouts = self.output_layouts or []
         layouts = [layouts] * len(outputs) if isinstance(layouts, str) else layouts

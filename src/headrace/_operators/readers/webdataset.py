@@ -297,8 +297,7 @@ class WebDataset(ArchiveReader):
             for each in archives
         ]
         for archive, grouped in zip(archives, self._groups, strict=True):
-            if grouped.replaced:
-                warn(f"{archive.path} has {grouped.replaced} more than once. The last one is read.")
+            grouped.warn_of_replaced(archive.path)
         self._check_extensions(archives, self._groups)
         return self._samples(self._groups, list(map(self._kept, archives, self._groups)))
 

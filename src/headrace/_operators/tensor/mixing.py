@@ -181,7 +181,7 @@ class CutMix(_Mixing):
             covered *= (end - start) / max(shape[axis], 1)
         addresses = images.addresses.repeat(2)
         addresses[1::2] = images.addresses[partners]
-        target = workspace.allocate(images.shapes, images.dtype, images.layout, images.origins)
+        target = workspace.allocate_like(images)
         anchors, extents = anchors.reshape(2 * size, -1), extents.reshape(2 * size, -1)
         shapes = dense_shapes((2 * size, *shape))
         owners = np.arange(size).repeat(2)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from headrace._base.warning import warn
 from headrace._graph.cache import Cache, CacheRequest, MayCache
 from headrace._graph.nodes import Node, blaming
-from headrace._graph.operator import Operator, Seeded
+from headrace._graph.operator import Operator, Seeded, runs_users_code
 from headrace._operators.readers.dataset import StampedDataset
 from headrace._operators.readers.files import Read
 from headrace._operators.readers.reader import Reader
@@ -37,7 +37,7 @@ def _obstacle(operator: Operator, node: Node) -> tuple[str, str] | None:
         if operator.name == "decoders.image_random_crop":
             advice = "Cache fn.decoders.image, and use fn.random_resized_crop after it."
         return "draws random numbers", advice
-    if operator.callback_argument or operator.name.startswith("custom."):
+    if runs_users_code(operator):
         return "runs your own code, whose result may vary", _MOVE_IT
     if operator.has_side_effects:
         return "must run for every batch", _MOVE_IT

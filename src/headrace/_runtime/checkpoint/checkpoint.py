@@ -16,6 +16,7 @@ from headrace._operators.python.external_source import ExternalSource, SourceKin
 from headrace._operators.readers.reader import Reader
 from headrace._operators.readers.sample_order import EpochStart
 from headrace._operators.readers.streaming.sequential import SAME_SHAPE_ADVICE
+from headrace._operators.readers.streaming.shards import Count
 from headrace._operators.readers.takeover import Takeover
 from headrace._runtime.checkpoint.envelope import StoredFormat
 from headrace._runtime.executor.bad_samples import BadSample
@@ -43,9 +44,6 @@ class Progress:
     sources: SourcesState = field(default_factory=SourcesState)
 
 
-_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
-
-
 class _DataSet(TypedDict):
     samples: int
     listing: str
@@ -63,7 +61,7 @@ class _Choice(TypedDict):
 class _SavedReader(TypedDict):
     arguments: dict[str, int | bool | None]
     data_set: _DataSet
-    filled_from: NotRequired[tuple[_Count, _Count] | None]
+    filled_from: NotRequired[tuple[Count, Count] | None]
     choice: NotRequired[_Choice]
     # A bit for each sample that `fn.keep_if` has judged at the start.
     kept: NotRequired[bytes]
@@ -71,14 +69,14 @@ class _SavedReader(TypedDict):
 
 
 class _Log(TypedDict):
-    read: _Count
-    bad: _Count
+    read: Count
+    bad: Count
     samples: list[BadSample]
 
 
 class _SavedProgress(TypedDict):
-    step: _Count
-    position: _Count
+    step: Count
+    position: Count
     sources: SourcesState
 
 

@@ -9,7 +9,7 @@ from headrace._device.batch import Array, Batch
 from headrace._device.workspace import Workspace
 from headrace._graph.intrinsics import Given
 from headrace._graph.nodes import DataNode, Node, add_node, blaming
-from headrace._graph.operator import Operator, Seeded, Setup, Step
+from headrace._graph.operator import Operator, Seeded, Setup, Step, runs_users_code
 from headrace._operators.readers.choosing.keep_if import KeepIf
 from headrace._operators.readers.reader import Reader
 from headrace._plan.planner import Edge, Plan, detached, edge_of, make_plan, needed_nodes
@@ -50,7 +50,7 @@ def _obstacle(node: Node) -> tuple[str, str] | None:
         return None
     if isinstance(operator, Seeded):
         return "draws random numbers", "To draw samples by chance, give the reader `weights`."
-    is_users_code = operator.callback_argument or operator.name.startswith("custom.")
+    is_users_code = runs_users_code(operator)
     if operator.name == "bucket_size" or (operator.looks_across_samples() and not is_users_code):
         return "depends on the sample's batch", "Work out the condition before that operator."
     return None

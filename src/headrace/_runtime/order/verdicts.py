@@ -1,7 +1,6 @@
 """Works out which samples the conditions of `fn.keep_if` hold for."""
 
 import os
-import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from headrace._base.threads import stopping_event
+from headrace._base.threads import is_stopping
 from headrace._device.batch import Array
 from headrace._device.workspace import Workspace
 from headrace._operators.readers.streaming.sifting import KEPT, REJECTED, UNJUDGED
@@ -61,9 +60,8 @@ class Verdicts:
     def judge_all(self, workspace: Workspace, count: int = 1) -> None:
         """It begins with so many at once. Bad samples stay unjudged."""
         start, size = 0, len(self.known)
-        stopping = stopping_event() or threading.Event()  # Ctrl-C or closing sets it
         while start < size:
-            if stopping.is_set():
+            if is_stopping():  # after Ctrl-C or closing
                 raise CancelledError
             places, start = np.arange(start, min(start + count, size)), start + count
             read = self._judge_good(workspace, places)

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple, Protocol
 
-from headrace._base.threads import POLL_SECONDS, stopping_event
+from headrace._base.threads import POLL_SECONDS, is_stopping
 
 CHUNK = 1 << 18
 UNKNOWN_SIZE = -1
@@ -88,7 +88,7 @@ def missing() -> OSError:
 
 
 def raise_if_stopping() -> None:
-    if (stopping := stopping_event()) and stopping.is_set():
+    if is_stopping():
         raise Outage("it was given up")
 
 

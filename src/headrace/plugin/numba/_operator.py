@@ -11,7 +11,7 @@ import numpy as np
 from headrace import _native
 from headrace._base.enums import NUMPY_TYPES, DALIDataType
 from headrace._base.threads import map_on
-from headrace._device.batch import Array, Batch
+from headrace._device.batch import Array, Batch, first_origins
 from headrace._device.workspace import Workspace
 from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Option, Required, expect_arity, require
@@ -139,7 +139,7 @@ class CompiledFunction(Operator):
             for shapes, dtype in zip(self._output_shapes(inputs), self.out_types, strict=True)
         ]
         (self._launch if workspace.on_gpu else self._call)(workspace, outputs, inputs)
-        origins = next((batch.origins for batch in inputs if batch.origins), None)
+        origins = first_origins(inputs)
         return [replace(batch, origins=origins) for batch in outputs]
 
     def _output_shapes(self, inputs: Sequence[Batch]) -> Sequence[Array]:

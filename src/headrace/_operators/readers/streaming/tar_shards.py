@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace._base.warning import warn
 from headrace._device.batch import Array
 from headrace._formats.archives import tar, tar_samples
 from headrace._formats.archives.containers import Listing
@@ -260,8 +259,7 @@ class TarShards(ArchiveShards):
                 "a sample that the stream has passed.",
                 _APART_ADVICE,
             )
-        if grouped.replaced:
-            warn(f"{archive.path} has {grouped.replaced} more than once. The last one is read.")
+        grouped.warn_of_replaced(archive.path)
         return grouped.without(given.tolist()) if known else grouped
 
     def _stop(self, archive: Archive, grouped: Samples, is_last: bool, is_largest: bool) -> int:

@@ -12,7 +12,11 @@ from typing import Any
 import PIL.Image
 
 from headrace.plugin.pytorch._data_loader.deferring import defer
-from headrace.plugin.pytorch._data_loader.known_datasets import name_of, reading_method
+from headrace.plugin.pytorch._data_loader.known_datasets import (
+    name_of,
+    reading_method,
+    reads_batches_otherwise,
+)
 from headrace.plugin.pytorch._data_loader.lazy_image import open_image
 
 _COCO = "torchvision.datasets.coco.CocoDetection"
@@ -92,7 +96,7 @@ def _concatenation(dataset: Any) -> Reader | None:
 
 
 def reader_of(dataset: Any) -> Reader | None:
-    owner, reads_batches = reading_method(dataset), getattr(dataset, "__getitems__", None)
-    if reads_batches and name_of(reads_batches) != f"{owner}.__getitems__":
+    if reads_batches_otherwise(dataset):
         return None
+    owner = reading_method(dataset)
     return {_SUBSET: _subset, _CONCATENATION: _concatenation}.get(owner, _annotated)(dataset)

@@ -128,6 +128,12 @@ def reading_method(dataset: Any) -> str:
     return name_of(getattr(type(dataset), "__getitem__", None)).removesuffix(".__getitem__")
 
 
+def reads_batches_otherwise(dataset: Any) -> bool:
+    """Whether its `__getitems__` is of another class than its `__getitem__`."""
+    method = getattr(dataset, "__getitems__", None)
+    return bool(method) and name_of(method) != f"{reading_method(dataset)}.__getitems__"
+
+
 def _listed_files(owner: Any, indices: Sequence[int]) -> tuple[Images, Sequence[Any]]:
     paths, labels = zip(*_pick(owner.samples, indices), strict=True)
     return Paths(list(map(os.fspath, paths))), labels
@@ -240,8 +246,8 @@ KNOWN: dict[str, Callable[[Any], Known | None]] = {
 
 
 def recognise(dataset: Any) -> Known | None:
-    owner, reads_batches = reading_method(dataset), getattr(dataset, "__getitems__", None)
-    if owner not in KNOWN or (reads_batches and name_of(reads_batches) != f"{owner}.__getitems__"):
+    owner = reading_method(dataset)
+    if owner not in KNOWN or reads_batches_otherwise(dataset):
         return None
     known = KNOWN[owner](dataset)
     return None if isinstance(known, Part) and known.dataset.transform is None else known
