@@ -13,6 +13,7 @@ from headrace._formats.image.header import imagecodecs
 
 _SIDE = 192  # of a picture, in CSS pixels
 _MOST_NUMBERS = 24
+_MOST_SAMPLES = 8
 # From dark blue through green to yellow, for values that are not light.
 _HEAT = np.array([(30, 10, 80), (50, 90, 140), (30, 150, 140), (110, 205, 90), (250, 230, 40)])
 _ROW = "display:flex;flex-wrap:wrap;gap:12px;align-items:flex-start"
@@ -24,9 +25,9 @@ def as_text(text: str) -> str:
     return escape(printable_lines(text))
 
 
-def batch_as_html(batch: Batch, limit: int = 8) -> str:
-    """Shows the first `limit` samples of a batch on either device."""
-    shown = first_on_host(batch, limit)
+def batch_as_html(batch: Batch) -> str:
+    """Shows the first samples of a batch on either device."""
+    shown = first_on_host(batch, _MOST_SAMPLES)
     figures = [
         sample_as_html(shown.sample(i), shown.layout, shown.source_info(i))
         for i in range(len(shown))

@@ -72,9 +72,9 @@ def test_a_stored_number_is_never_clipped(device):
             decode([file], device, dtype=dtype, **STORED)
 
 
-def on_background(file, color=COLOR):
+def on_background(file):
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGBA")
-    (canvas := Image.new("RGB", image.size, color)).paste(image, mask=image)
+    (canvas := Image.new("RGB", image.size, COLOR)).paste(image, mask=image)
     return np.asarray(canvas)
 
 

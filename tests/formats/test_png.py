@@ -130,14 +130,10 @@ def test_a_file_without_its_last_chunk_is_whole():
     assert_same(decode([png(IMAGE)[:-12], png(IMAGE)[:-3]], "cpu"), [IMAGE] * 2)
 
 
-def on_the_gpu(files, then=lambda x: x, **arguments):
+def on_the_gpu(files, **arguments):
     """The images, and why the GPU has left any to the CPU."""
-    pipe = build(lambda x: then(fn.decoders.image(x, device="mixed", **arguments)), files)
+    pipe = build(lambda x: fn.decoders.image(x, device="mixed", **arguments), files)
     return samples(pipe.run()[0]), pipe.stats()["cpu_fallbacks"]
-
-
-def on_the_cpu(files, then=lambda x: x, **arguments):
-    return outputs(lambda x: then(fn.decoders.image(x, **arguments)), files)[0]
 
 
 def compressed(rows, strategy=zlib.Z_DEFAULT_STRATEGY, level=6, memory=8, flush_each=None):
@@ -214,7 +210,7 @@ def test_copies_lead_through_all_parts_of_a_large_image():
 def test_both_devices_give_the_same_colours(space, dtype):
     files = [file for depth in (2, 8, 16) for file in every_kind(depth, [(3, 5)])]
     decoded, left = on_the_gpu(files, output_type=space, dtype=dtype)
-    assert_same(decoded, on_the_cpu(files, output_type=space, dtype=dtype))
+    assert_same(decoded, decode(files, "cpu", output_type=space, dtype=dtype))
     assert left == {"interlaced PNG": len(files) // 2}
 
 
