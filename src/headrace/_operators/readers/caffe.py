@@ -17,9 +17,9 @@ from headrace._graph import values
 from headrace._graph.arguments import Option, Required
 from headrace._graph.data_kinds import DataKind
 from headrace._graph.operator import operator
+from headrace._operators.readers.archived import PATTERNS, ArchivedSamples, some_paths
 from headrace._operators.readers.dataset import Dataset
 from headrace._operators.readers.reader import Reader
-from headrace._operators.readers.records import PATTERNS, ArchivedSamples, some_paths
 from headrace._primitives.view import View
 from headrace._storage.file_table import raise_for
 from headrace.errors import ArgumentError, SampleError

@@ -1,11 +1,10 @@
-"""Readers of archives: what they share, and the two whose samples are records."""
+"""The readers of RecordIO and TFRecord files, whose samples are records."""
 
 import functools
 import os
 import re
-from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,99 +19,27 @@ from headrace._device.workspace import Workspace
 from headrace._formats.archives import features
 from headrace._formats.archives.containers import Container
 from headrace._formats.archives.features import Feature
-from headrace._formats.archives.held import HeldArchive, HeldArchives
-from headrace._formats.archives.indexing import Archive, open_archives
-from headrace._formats.archives.reading import ADVICE, EXTENT, Archives
+from headrace._formats.archives.indexing import Archive
+from headrace._formats.archives.reading import EXTENT, Archives
 from headrace._formats.archives.records import RecordIo, TfRecord
 from headrace._graph import values
 from headrace._graph.arguments import Hint, Maybe, Required
 from headrace._graph.data_kinds import DataKind
 from headrace._graph.operator import operator
-from headrace._operators.readers.dataset import Dataset, SampleDigest, StampedDataset
-from headrace._operators.readers.streaming.archive_reader import StreamingArchiveReader
+from headrace._operators.readers.archived import (
+    PATTERNS,
+    ArchiveReader,
+    StreamableSamples,
+    some_paths,
+)
+from headrace._operators.readers.dataset import Dataset
 from headrace._operators.readers.streaming.archive_shards import ArchiveShards, RecordShards
-from headrace._operators.readers.streaming.shards import HeldSamples, Picked, Piece
+from headrace._operators.readers.streaming.shards import Piece
 from headrace._operators.readers.streaming.sorting import named_like_classes
 from headrace._storage import access
-from headrace._storage.file_stamps import UNKNOWN, FileStamps, as_number
-from headrace._storage.file_table import FileTable, raise_for
+from headrace._storage.file_table import raise_for
 from headrace._storage.fingerprint import spread
-from headrace._storage.names import Names
-from headrace.errors import ArgumentError, SampleError
-
-PATTERNS = "Each may be a URL, and have wildcards or braces, as in `train-{000..127}`."
-
-
-def some_paths(value: Any) -> list[str]:
-    if not (paths := values.list_of(values.path)(value)):
-        raise values.WrongValue("at least one path")
-    return paths
-
-
-class ArchiveReader(StreamingArchiveReader):
-    def open(self, paths: Sequence[str], index_paths: Sequence[str] | None) -> list[Archive]:
-        archives = open_archives(self.container, paths, index_paths)
-        for archive in archives:
-            if problem := archive.listing.problem:
-                self.setup.report_damage(SampleError._in_file(archive.path, problem, ADVICE))
-        return archives
-
-
-class ArchivedSamples(StampedDataset):
-    def __init__(
-        self, container: Container, archives: Sequence[Archive], tables: Sequence[Array]
-    ) -> None:
-        """Takes each archive's extents."""
-        for number, part in enumerate(tables):
-            part["archive"] = number
-        if not len(table := np.concatenate(tables)):
-            others = f" and the other {len(archives) - 1:,}" * (len(archives) > 1)
-            raise ArgumentError(f"No samples were found in {archives[0].path}{others}.")
-        kind = HeldArchives if isinstance(archives[0], HeldArchive) else Archives
-        self.archives = kind(container, archives, table)
-        self.is_remote = self.archives.is_remote
-        self.archive_sizes = np.array(list(map(len, tables)))
-        self._as_opened = [(archive.path, archive.stamp) for archive in archives]
-
-    def __len__(self) -> int:
-        return len(self.archives.table)
-
-    def listing(self) -> Iterable[Any]:
-        return [self.archives.table["size"]]
-
-    def identity(self) -> Iterable[Any]:
-        """A sample's stamp tells which archive it is in, and this tells where."""
-        return self.archives.table["offset"], self.archives.table["size"]
-
-    def sample_digest(self, index: int) -> SampleDigest:
-        return self.archives.sample_digest(index)
-
-    @functools.cached_property
-    def _stamps(self) -> tuple[FileStamps, Array]:
-        paths, stamps = zip(*self._as_opened, strict=True)
-        table = FileTable("", Names.of(paths), for_one_batch=True)
-        return FileStamps(table), np.fromiter(map(as_number, paths, stamps), np.uint64)
-
-    def stamps(self, workspace: Workspace, indices: Array) -> Array:
-        """An archive that was replaced may still be open, so its stamp from then counts too."""
-        present, as_opened = self._stamps
-        numbers, places = np.unique(self.archives.table["archive"][indices, 0], return_inverse=True)
-        stamps = present.of(workspace, numbers.astype(np.int64))
-        return np.where(stamps == UNKNOWN, stamps, stamps + as_opened[numbers])[places]
-
-
-class StreamableSamples(ArchivedSamples):
-    """They may lie in the pieces that a stream holds."""
-
-    @abstractmethod
-    def read(
-        self, workspace: Workspace, indices: Array, outputs: Sequence[int] = ()
-    ) -> Sequence[Batch]:
-        """All outputs, unless some are named."""
-
-    def compacted(self, indices: Array) -> HeldSamples:
-        assert isinstance(self.archives, HeldArchives)
-        return Picked(self, indices, self.archives.move(indices))
+from headrace.errors import ArgumentError
 
 
 @dataclass(frozen=True)

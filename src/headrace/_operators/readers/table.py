@@ -15,8 +15,8 @@ from headrace._formats.tables.cells import Request
 from headrace._graph import values
 from headrace._graph.arguments import Maybe, Required
 from headrace._graph.operator import Setup, operator
+from headrace._operators.readers.archived import PATTERNS, some_paths
 from headrace._operators.readers.dataset import Dataset
-from headrace._operators.readers.records import PATTERNS, some_paths
 from headrace._operators.readers.streaming import table_shards
 from headrace._operators.readers.streaming.reader import StreamingReader
 from headrace._operators.readers.table_rows import TableRows

@@ -24,13 +24,13 @@ from headrace._graph import values
 from headrace._graph.arguments import Maybe, Option, Required
 from headrace._graph.data_kinds import DataKind
 from headrace._graph.operator import Setup, operator
-from headrace._operators.readers.dataset import Dataset, SampleDigest
-from headrace._operators.readers.records import (
+from headrace._operators.readers.archived import (
     PATTERNS,
     ArchiveReader,
     StreamableSamples,
     some_paths,
 )
+from headrace._operators.readers.dataset import Dataset, SampleDigest
 from headrace._operators.readers.streaming.archive_shards import ArchiveShards
 from headrace._operators.readers.streaming.shards import Piece
 from headrace._operators.readers.streaming.sorting import named_like_classes

@@ -30,9 +30,9 @@ from headrace._graph import values
 from headrace._graph.arguments import Maybe, Required
 from headrace._graph.data_kinds import DataKind
 from headrace._graph.operator import operator
+from headrace._operators.readers.archived import ArchivedSamples
 from headrace._operators.readers.dataset import Dataset
 from headrace._operators.readers.reader import Reader
-from headrace._operators.readers.records import ArchivedSamples
 from headrace._storage import paths
 from headrace._storage.file_table import FileTable
 from headrace.errors import ArgumentError, SampleError
