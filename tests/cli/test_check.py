@@ -15,7 +15,7 @@ import pytest
 from archives import write_recordio, write_tar, write_tfrecord
 from audio_files import clip, encode_audio
 from click.testing import CliRunner
-from helpers import encode, picture
+from helpers import encode, picture, put
 from mutated_images import JPEGS, OTHERS, outcomes
 from mutations import mutate
 from servers import RCLONE, Rclone, use
@@ -40,13 +40,6 @@ def check(*words, status=1):
     report = json.loads(invoke("--json", "--device=cpu", *words, status=status).stdout)
     report["bad"] = {os.path.basename(bad["source"]): bad["reason"] for bad in report["bad"]}
     return report
-
-
-def write(root, files):
-    for name, data in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(data)
-    return root
 
 
 def test_a_sound_folder_is_summed_up(photos, device):
@@ -79,7 +72,7 @@ def test_it_refuses_just_what_a_pipeline_does_and_decodes_each_file_once(
         return decode(self, *arguments)
 
     monkeypatch.setattr(EncodedImages, "decode", counting)
-    write(tmp_path, {f"{i}.jpg": file for i, file in enumerate(files)})
+    put(tmp_path, {f"{i}.jpg": file for i, file in enumerate(files)})
     report = check(tmp_path, "--max-image-pixels=300000", "--device", device)
     assert report["bad"] == expected
     assert 50 < report["images"]["count"] == 200 - len(expected)
@@ -97,7 +90,7 @@ def test_a_folder_with_all_sorts(tmp_path):
         "b/empty.png": b"",
         "nothing/notes.txt": b"",
     }
-    write(tmp_path, files)
+    put(tmp_path, files)
     (tmp_path / "b/gone.jpg").symlink_to("nowhere")
     (tmp_path / "b/round").symlink_to(tmp_path)
     report = check(tmp_path)
@@ -116,7 +109,7 @@ def test_a_folder_with_all_sorts(tmp_path):
 
 
 def test_lists_with_and_without_labels(tmp_path):
-    write(tmp_path, {"data/0": GOOD, "data/1.jpg": CUT, "data/2.jpg": GOOD})
+    put(tmp_path, {"data/0": GOOD, "data/1.jpg": CUT, "data/2.jpg": GOOD})
     (tmp_path / "labels.csv").write_text("0,7\n1.jpg,7\n2.jpg,8\n3.jpg,9\n")
     (tmp_path / "data/names.txt").write_text("0\n1.jpg\n2.jpg\n3.jpg\n")
     report = check(tmp_path / "labels.csv", "--file-root", tmp_path / "data")
@@ -128,7 +121,7 @@ def test_lists_with_and_without_labels(tmp_path):
 
 @pytest.mark.parametrize("name", ["1.jpg", "missing.jpg"])
 def test_a_bad_line_in_a_list_is_named(tmp_path, name):
-    write(tmp_path, {"1.jpg": GOOD, "list.txt": f"{name} 1\n1.jpg one\n".encode()})
+    put(tmp_path, {"1.jpg": GOOD, "list.txt": f"{name} 1\n1.jpg one\n".encode()})
     assert "Line 2 of" in invoke(tmp_path / "list.txt", status=2).stderr
 
 
@@ -137,7 +130,7 @@ def test_tar_archives(tmp_path):
     members += [(f"{i}.cls", b"%d\n" % (i % 2)) for i in (0, 1, 2, 4)]
     members += [("0.meta.json", b"{"), ("5.jpg", tarfile.SYMTYPE, "nowhere")]
     whole = write_tar(tmp_path / "0.tar", members).read_bytes()
-    write(tmp_path, {"1.tar": whole[:1000], "2.tar": b"\x1f\x8b\x08" + bytes(99), "3.tar": b""})
+    put(tmp_path, {"1.tar": whole[:1000], "2.tar": b"\x1f\x8b\x08" + bytes(99), "3.tar": b""})
     report = check(tmp_path / "{0..4}.tar")
     expected = {
         "0.tar (1.jpg)": "cut off",
@@ -187,7 +180,7 @@ def test_audio_in_a_folder_and_in_a_manifest(tmp_path):
     flac, wav = encode_audio(clip(8000, 2), "FLAC"), encode_audio(clip(16000), rate=8000)
     ogg = encode_audio(clip(1600), "OGG")
     files = {"a.flac": flac, "b.flac": flac[:-99], "c.wav": wav, "d.wav": wav[:-2], "e.ogg": ogg}
-    write(tmp_path, files | {"f.wav": GOOD})
+    put(tmp_path, files | {"f.wav": GOOD})
     lines = (json.dumps({"audio_filepath": name}) for name in (*files, "f.wav"))
     (tmp_path / "manifest.json").write_text("\n".join(lines))
     for report in (check(tmp_path), check(tmp_path / "manifest.json")):
@@ -207,7 +200,7 @@ def test_videos_and_arrays_as_files_and_as_members(tmp_path):
     np.save(array := io.BytesIO(), np.zeros((2, 3), np.float32))
     files = {"a.mp4": video, "b.mp4": video[:-200], "c.avi": old}
     files |= {"d.npy": array.getvalue(), "e.npy": array.getvalue()[:-1]}
-    for path in (write(tmp_path / "files", files), write_tar(tmp_path / "a.tar", files.items())):
+    for path in (put(tmp_path / "files", files), write_tar(tmp_path / "a.tar", files.items())):
         report = check(path)
         assert [name.strip(")")[-5:] for name in report["bad"]] == ["b.mp4", "e.npy"]
         assert report["videos"]["codecs"] == {"h264": 1, "mpeg4": 1}
@@ -217,7 +210,7 @@ def test_videos_and_arrays_as_files_and_as_members(tmp_path):
 
 
 def test_files_on_a_web_server(tmp_path, monkeypatch):
-    write(tmp_path, {"0.jpg": GOOD, "1.jpg": CUT, "list.txt": b"0.jpg 1\n1.jpg 1\n2.jpg 1\n"})
+    put(tmp_path, {"0.jpg": GOOD, "1.jpg": CUT, "list.txt": b"0.jpg 1\n1.jpg 1\n2.jpg 1\n"})
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -232,7 +225,7 @@ def test_files_on_a_web_server(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(not RCLONE, reason="needs rclone")
 def test_a_bucket(tmp_path, monkeypatch):
-    folder = write(tmp_path / "data", {"set/a/0.jpg": GOOD, "set/b/1.jpg": CUT})
+    folder = put(tmp_path / "data", {"set/a/0.jpg": GOOD, "set/b/1.jpg": CUT})
     write_tar(folder / "set/0.tar", [("2.jpg", GOOD), ("3.jpg", CUT)])
     write_recordio(folder / "set/1.rec", [(GOOD, 0)])
     server = Rclone(tmp_path).start()

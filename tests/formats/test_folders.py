@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 from audio_files import clip, encode_audio
-from helpers import build, npy
-from listing_data import numbers, ppm, put, y4m
+from helpers import build, npy, put
+from listing_data import numbers, ppm, y4m
 
 import headrace.experimental.dynamic as ndd
 from headrace import fn

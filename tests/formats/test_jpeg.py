@@ -17,7 +17,7 @@ from helpers import (
     run,
     samples,
 )
-from image_files import random_windows, windows_of
+from image_files import random_windows, segment, windows_of
 from PIL import Image
 
 from headrace import fn, types
@@ -126,10 +126,6 @@ def test_progressive_files_without_vector_instructions():
         "assert_same(decode(files, 'cpu'), [pillow_decode(file) for file in files])"
     )
     python(code, HEADRACE_SIMD="portable")
-
-
-def segment(marker, *body):
-    return bytes([0xFF, marker, 0, len(body) + 2, *body])
 
 
 def scan(first, last, approximation, bits, component=1):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import assert_same, encode, picture, pillow_decode, run
+from image_files import segment
 
 from headrace import _native, fn
 
@@ -12,10 +13,6 @@ ROWS, COLUMNS = 6, 20
 END_OF_BLOCK, SIXTEEN_ZEROS = 0x00, 0xF0
 # Codes of 2 to 16 bits, for symbols that are a run of zeros and the size of a value.
 CODE_LENGTHS = [2, 3, 3, 4, 4, 5, 6, 9, 10, 11, 16, 16]
-
-
-def segment(marker, *body):
-    return bytes([0xFF, marker, 0, len(body) + 2, *body])
 
 
 def random_scan(seed, largest_size, last_place):

@@ -2,8 +2,7 @@ import random
 
 import numpy as np
 import pytest
-from helpers import run
-from listing_data import put
+from helpers import put, run
 
 from headrace import fn
 from headrace._formats.tables.file_list import read_file_list, read_name_list

@@ -1,9 +1,8 @@
-import io
 import pickle
 
 import numpy as np
 import pytest
-from helpers import apart, assert_same, build, bytes_read, npy, run, samples
+from helpers import apart, assert_same, build, bytes_read, npy, npz, run, samples
 
 from headrace import fn, types
 from headrace.errors import ArgumentError, ArgumentTypeError, SampleError
@@ -15,11 +14,6 @@ def with_header(text, data=b""):
 
 def with_shape(shape):
     return with_header(f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}", bytes(8))
-
-
-def npz():
-    np.savez(file := io.BytesIO(), a=[1])
-    return file.getvalue()
 
 
 @pytest.fixture

@@ -8,11 +8,10 @@ import re
 import sqlite3
 import sys
 
-import numpy as np
 import pytest
 from archives import pairs, reading, take, write_tar, write_tfrecord
 from click.testing import CliRunner
-from helpers import encode, npy, picture, shell
+from helpers import encode, npy, npz, picture, shell
 
 from headrace import fn, tfrecord
 from headrace._cli import main
@@ -64,11 +63,6 @@ def database():
     data = connection.serialize()
     connection.close()
     return data
-
-
-def npz():
-    np.savez(file := io.BytesIO(), x=[1])
-    return file.getvalue()
 
 
 @pytest.mark.parametrize(

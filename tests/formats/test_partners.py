@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from clusters import InProcess
-from helpers import build, npy
-from listing_data import numbers, ppm, put
+from helpers import build, npy, put
+from listing_data import numbers, ppm
 
 from headrace import fn
 from headrace.errors import ArgumentError, HeadraceWarning

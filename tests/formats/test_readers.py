@@ -2,7 +2,7 @@ import os
 
 import numpy as np
 import pytest
-from helpers import build, python, run
+from helpers import build, put, python, run
 
 from headrace import fn
 from headrace._formats.tables import file_list
@@ -31,10 +31,7 @@ def numbers(count, photos, **arguments):
 
 
 def make(root, *names):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(os.fsencode(name))
-    return root
+    return put(root, {name: os.fsencode(name) for name in names})
 
 
 def test_a_list_longer_than_a_chunk(tmp_path):

@@ -3,13 +3,11 @@ import time
 
 import numpy as np
 import pytest
-from archives import RECORDIO_MAGIC, reading, take, write_recordio, write_tar, write_tfrecord
-from click.testing import CliRunner
+from archives import RECORDIO_MAGIC, index, reading, take, write_recordio, write_tar, write_tfrecord
 from helpers import assert_same, decoder_device, encode, picture, pillow_decode, python, samples
 from tfrecord import TFRecordWriter
 
 from headrace import Pipeline, fn, pipeline_def
-from headrace._cli import main
 from headrace.errors import ArgumentError, ArgumentTypeError, HeadraceWarning, SampleError
 from headrace.tfrecord import FixedLenFeature, VarLenFeature, float32, int64, string
 
@@ -23,11 +21,6 @@ def tfrecord(path, features=DATA, **arguments):
 
 def mxnet(path, **arguments):
     return reading(fn.readers.mxnet, 3, path=path, **arguments)
-
-
-def index(path):
-    assert CliRunner().invoke(main, ["index", str(path)]).exit_code == 0
-    return path.with_suffix(".idx")
 
 
 class Format:

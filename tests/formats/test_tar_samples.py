@@ -11,6 +11,7 @@ import pytest
 from archives import reading, take, write_tar
 from click.testing import CliRunner
 from helpers import shell, stored
+from listing_data import ppm
 
 from headrace import fn
 from headrace._cli import main
@@ -195,10 +196,6 @@ def test_what_looks_like_a_note_and_is_none(read):
     assert read("a/index.html=a b/index.html=b", "html") == ["a", "b"]
     assert read("README.md doc/summary.txt=a", "txt") == ["a"]
     assert read("README.md .data/0.jpg=A .data/0.cls=a") == ["A+a"]
-
-
-def ppm(level):
-    return b"P6\n2 2\n255\n" + bytes([level] * 12)
 
 
 def test_the_image_loader_passes_notes_and_reports_an_image_without_a_label(tmp_path):

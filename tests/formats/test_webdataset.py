@@ -4,8 +4,7 @@ import time
 
 import numpy as np
 import pytest
-from archives import pairs, reading, take, write_tar
-from click.testing import CliRunner
+from archives import index, pairs, reading, take, write_tar
 from helpers import (
     assert_same,
     decoder_device,
@@ -18,7 +17,6 @@ from helpers import (
 )
 
 from headrace import _native, fn, pipeline_def, types
-from headrace._cli import main
 from headrace.errors import ArgumentError, HeadraceWarning, SampleError
 
 SKIP = {"on_error": "skip"}
@@ -30,11 +28,6 @@ def wds(paths, ext=("jpg", "json"), batch_size=3, **arguments):
 
 def expected(keys):
     return [(f"picture {key}".encode(), f"label {key}".encode()) for key in keys]
-
-
-def index(path):
-    assert CliRunner().invoke(main, ["index", str(path)]).exit_code == 0
-    return path.with_suffix(".idx")
 
 
 @pytest.fixture(params=["walked", "indexed"])

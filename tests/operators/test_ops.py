@@ -1,8 +1,8 @@
 """The `ops` classes, lists of inputs, old names, and the errors for what only DALI has."""
 
-import functools
 import inspect
 import pickle
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -16,22 +16,18 @@ from headrace.errors import ArgumentError, ArgumentTypeError
 IMAGES = [picture(20, 30), picture(25, 18, seed=1)]
 
 
-def lookup(root, name):
-    return functools.reduce(getattr, name.split("."), root)
-
-
 def image():
     return fn.external_source()
 
 
 def test_every_operator_has_a_function_a_class_and_its_old_names():
     for name, definition in definitions().items():
-        made = lookup(fn, name), lookup(ops, operators.class_name(name))
+        made = attrgetter(name)(fn), attrgetter(operators.class_name(name))(ops)
         for each in made:
             assert definition.arguments().keys() <= inspect.signature(each).parameters.keys()
             assert pickle.loads(pickle.dumps(each)) is each
         for old in (old for old, new in operators.OLD_NAMES.items() if new == name):
-            assert (lookup(fn, old), lookup(ops, operators.class_name(old))) == made
+            assert (attrgetter(old)(fn), attrgetter(operators.class_name(old))(ops)) == made
     assert {"Compose", "FileReader", "Resize", "readers"} <= set(dir(ops))
 
 

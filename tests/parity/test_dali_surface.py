@@ -2,8 +2,8 @@
 
 import ast
 import enum
-import functools
 import inspect
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
@@ -37,10 +37,6 @@ def walk(module, prefix=""):
             yield from walk(value, f"{prefix}{name}.")
 
 
-def lookup(root, name):
-    return functools.reduce(getattr, name.split("."), root)
-
-
 @pytest.fixture(scope="module")
 def schemas(dali):
     """By name in `fn`. Plugins that other tests import are left out."""
@@ -72,7 +68,7 @@ def test_the_tables_of_modules_and_attributes(dali):
         paths = [*folder.glob("[a-z]*.py"), *(p.parent for p in folder.glob("[a-z]*/__init__.py"))]
         assert {prefix + path.stem for path in paths} - {"internal"} <= missing.MODULES
     for name in missing.ATTRIBUTES:
-        assert lookup(dali, name) is not None
+        assert attrgetter(name)(dali) is not None
 
 
 def test_old_and_ignored_arguments(schemas):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from compiled_transforms import run_views
 from frameworks import need
-from helpers import encode, picture
+from helpers import encode, picture, put
 from PIL import ExifTags, Image
 from torch_datasets import assert_like_pytorch, assert_same, seed_all, torch, write_folder
 from torchvision import datasets, tv_tensors
@@ -562,8 +562,6 @@ def test_voc_needs_only_the_import(tmp_path, kind):
         files[f"JPEGImages/{number}.jpg"] = encode(picture(20, 25 + number, 3), "jpeg")
         files[f"SegmentationClass/{number}.png"] = encode(picture(20, 25 + number, 1), "png")
         files[f"Annotations/{number}.xml"] = text.encode()
-    for name, content in files.items():
-        (path := tmp_path / "VOCdevkit/VOC2012" / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+    put(tmp_path / "VOCdevkit/VOC2012", files)
     dataset = kind(tmp_path, transforms=v2.Compose(CROPPED))
     assert_compiled_like_pytorch(datasets.wrap_dataset_for_transforms_v2(dataset))

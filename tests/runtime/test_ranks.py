@@ -11,7 +11,7 @@ import warnings
 import pytest
 from archives import write_tar
 from frameworks import need, plugin
-from helpers import ROOT, encode, picture, python, shell
+from helpers import ROOT, encode, picture, put, python, shell
 from servers import free_port
 
 import headrace.experimental.dynamic as ndd
@@ -97,9 +97,7 @@ def test_launchers(photos, launch, monkeypatch, variables, shard, local_rank, th
 def test_threads_follow_a_cgroups_quota(
     cgroups, launch, monkeypatch, own, files, variables, threads
 ):
-    for name, text in {"own": own, **files}.items():
-        (cgroups / name).parent.mkdir(parents=True, exist_ok=True)
-        (cgroups / name).write_text(text + "\n")
+    put(cgroups, {name: text + "\n" for name, text in {"own": own, **files}.items()})
     launch(variables)
     monkeypatch.setattr(os, "cpu_count", lambda: 96)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(96))

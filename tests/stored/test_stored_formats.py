@@ -14,6 +14,7 @@ import pytest
 from archives import write_recordio, write_tar, write_tfrecord
 from coco_files import write_coco
 from helpers import build, samples, stored
+from listing_data import ppm
 
 import headrace.experimental.dynamic as ndd
 from headrace import Pipeline, fn, tfrecord
@@ -120,10 +121,6 @@ def test_checkpoints_in_the_middle_of_a_takeover():
         "kdljiopqcgef",
     ]
     assert letters(rank(0, 1, checkpoint=saved), 10) == "gbnkdljjlnapbcofqjhd"
-
-
-def ppm(level):
-    return b"P6\n2 2\n255\n" + bytes([level] * 12)
 
 
 def write_data_sets(coco_width=5):

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import build, stored
-from listing_data import changed_readers, images_and_masks, numbers, put, write_data_sets
+from helpers import build, put, stored
+from listing_data import changed_readers, images_and_masks, numbers, write_data_sets
 
 from headrace import Pipeline
 from headrace.errors import HeadraceWarning

@@ -5,9 +5,11 @@ import struct
 import tarfile
 
 import numpy as np
+from click.testing import CliRunner
 from helpers import samples
 
 import headrace
+from headrace._cli import main
 
 RECORDIO_MAGIC = struct.pack("<I", 0xCED7230A)
 
@@ -65,6 +67,11 @@ def write_recordio(path, records):
                 file.write(RECORDIO_MAGIC + struct.pack("<I", place << 29 | end - begin))
                 file.write(data[begin:end] + bytes(-(end - begin) % 4))
     return path
+
+
+def index(path):
+    assert CliRunner().invoke(main, ["index", str(path)]).exit_code == 0
+    return path.with_suffix(".idx")
 
 
 def reading(reader, batch_size=1, options=None, library=headrace, **arguments):

@@ -45,6 +45,19 @@ def npy(array, version=None):
     return file.getvalue()
 
 
+def npz():
+    np.savez(file := io.BytesIO(), a=[1])
+    return file.getvalue()
+
+
+def put(root, files):
+    """Writes each name's bytes or text under the root."""
+    for name, content in files.items():
+        (path := Path(root, name)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
 def pillow_decode(data, mode="RGB"):
     return np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert(mode))
 

@@ -97,3 +97,8 @@ def windows_of(file, starts, ends, device, then=lambda x: x, **arguments):
         )
 
     return run(graph, [file] * len(starts), starts, ends)
+
+
+def segment(marker, *body):
+    """Of a JPEG file."""
+    return bytes([0xFF, marker, 0, len(body) + 2, *body])

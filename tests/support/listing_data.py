@@ -3,10 +3,8 @@
 They are in formats that no encoder has a say in, since a checkpoint knows a data set by its bytes.
 """
 
-from pathlib import Path
-
 import numpy as np
-from helpers import npy
+from helpers import npy, put
 
 from headrace import fn
 
@@ -17,13 +15,6 @@ def ppm(level):
 
 def y4m(level):
     return b"YUV4MPEG2 W16 H16 F25:1 C420jpeg\n" + (b"FRAME\n" + bytes([level] * 384)) * 3
-
-
-def put(root, files):
-    for name, content in files.items():
-        (path := Path(root, name)).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return root
 
 
 def write_data_sets():

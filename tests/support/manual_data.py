@@ -9,7 +9,7 @@ import pyarrow as pa
 from archives import write_tar, write_tfrecord
 from audio_files import clip, encode_audio
 from caffe_files import datum, write_lmdb
-from helpers import encode, picture
+from helpers import encode, picture, put
 from table_files import media, write_parquet
 from video_files import encode_video
 from volume_files import medical_files
@@ -59,9 +59,7 @@ def _write_guides_data(data, jpegs):
         "streets/images/0.jpg": jpegs[0],
         "streets/masks/0.png": encode(np.zeros((48, 64), np.uint8), "PNG"),
     }
-    for name, content in files.items():
-        (data / name).parent.mkdir(parents=True, exist_ok=True)
-        (data / name).write_bytes(content)
+    put(data, files)
     (data / "pairs").mkdir()
     photo, caption = encode(picture(120, 160)), "A dog on a beach"
     row = {"image": [photo], "caption": [caption], "height": [120], "width": [160]}
@@ -90,9 +88,7 @@ def write_data(folder):
         "train.py": DALI_PROGRAM,
         "package/train.py": DALI_PROGRAM,
     }
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+    put(folder, files)
 
     _write_guides_data(folder / "data", jpegs)
     (folder / "data/scans").mkdir()

@@ -1,7 +1,7 @@
 """YOLO data sets that the tests make."""
 
 import numpy as np
-from helpers import encode
+from helpers import encode, put
 
 IMAGE = encode(np.zeros((20, 40, 3), np.uint8))
 # In pixels of that image, its box is BOX.
@@ -11,11 +11,7 @@ SETTINGS = "train: images/train\nval: images/val\nnames: [cat, dog, fox]\n"
 
 def write_files(folder, files):
     """A file whose content is None gets the image."""
-    for name, content in files.items():
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        content = IMAGE if content is None else content
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return folder
+    return put(folder, {name: IMAGE if data is None else data for name, data in files.items()})
 
 
 def write_yolo(folder, texts, settings=SETTINGS):
