@@ -46,6 +46,16 @@ def pytest_runtest_setup(item):
         pytest.skip(problem)
 
 
+@pytest.fixture
+def no_pillow(monkeypatch):
+    """Headrace's loader must decode nothing with Pillow."""
+
+    def refuse(*arguments):
+        raise AssertionError("Pillow has decoded a file")
+
+    monkeypatch.setattr("headrace.plugin.pytorch._data_loader.lazy_image.decoded", refuse)
+
+
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     return request.param

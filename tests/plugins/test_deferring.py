@@ -8,7 +8,6 @@ import random
 import numpy as np
 import pytest
 from frameworks import need
-from helpers import picture
 from PIL import Image, ImageOps
 from torch_datasets import (
     COUNT,
@@ -18,7 +17,6 @@ from torch_datasets import (
     augmenting,
     fixed,
     folder,
-    seed_all,
     torch,
     transforms,
     write_folder,
@@ -36,16 +34,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     return write_folder(tmp_path_factory.mktemp("folder"))
-
-
-@pytest.fixture
-def no_pillow(monkeypatch):
-    """Headrace's loader must decode nothing with Pillow."""
-
-    def refuse(*arguments):
-        raise AssertionError("Pillow has decoded a file")
-
-    monkeypatch.setattr("headrace.plugin.pytorch._data_loader.lazy_image.decoded", refuse)
 
 
 def as_v2(*further):
@@ -368,129 +356,6 @@ def test_a_batch_whose_images_were_all_computed_one_by_one_is_collated(root):
     dataset = Files(root, lambda t, image, i: ([whole := t(image), crop(whole)], i))
     with pytest.warns(HeadraceWarning, match="goes into several others"):
         assert_like_pytorch(dataset, 4, collate_fn=lambda samples: default_collate(samples))
-
-
-def with_one_state(transform, image, index):
-    state = torch.get_rng_state()
-    first = transform(image)
-    torch.set_rng_state(state)
-    return first, augmenting()(image.convert("L"))
-
-
-def with_one_seed(transform, image, index):
-    seed_all(index)
-    first = transform(image)
-    seed_all(index)
-    return first, transform(image.convert("L"))
-
-
-@pytest.mark.parametrize(("make", "workers"), [(with_one_state, 0), (with_one_seed, 1)])
-def test_an_image_and_its_mask_are_cropped_alike_by_setting_the_generator(root, make, workers):
-    def opened_twice(transform, image, index):
-        return make(transform, Image.open(sorted(root.glob("*/*"))[index]).convert("RGB"), index)
-
-    with pytest.warns(HeadraceWarning, match="sets the state of a random generator"):
-        assert_like_pytorch(Files(root, opened_twice, augmenting()), 4, num_workers=workers)
-
-
-def seed_python(seed):
-    random.seed(seed)
-    np.random.seed(seed)
-
-
-def by_a_helper(transform, image, index):
-    seed_python(index)
-    random.random()  # the state no longer shows the seeding
-    first = transform(image)
-    seed_python(index)
-    random.random()
-    return first, transform(image.copy())
-
-
-SEEDERS = {"both": seed_python}
-
-
-def by_a_helper_that_no_name_shows(transform, image, index):
-    results = []
-    for each in (image, image.copy()):
-        SEEDERS["both"](index + 77)
-        results.append(transform(each))
-    return results
-
-
-class Replay:
-    def save(self):
-        self.state = random.getstate()
-
-    def restore(self):
-        random.setstate(self.state)
-
-
-def by_an_object_that_saves_the_state(transform, image, index):
-    (replay := Replay()).save()
-    first = transform(image)
-    replay.restore()
-    return first, transform(image.copy())
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize(
-    "make", [by_a_helper, by_a_helper_that_no_name_shows, by_an_object_that_saves_the_state]
-)
-def test_a_helper_may_set_the_generator(root, make, workers):
-    def opened(transform, image, index):
-        return make(transform, Image.open(sorted(root.glob("*/*"))[index]).convert("RGB"), index)
-
-    choice = transforms.RandomChoice([transforms.RandomVerticalFlip(p) for p in (0, 1)])
-    dataset = Files(root, opened, transforms.Compose([choice, fixed()]))
-    with pytest.warns(HeadraceWarning, match="sets the state of a random generator"):
-        ((images, masks),) = DataLoader(dataset, COUNT, num_workers=workers)
-    assert_same(images, masks)
-
-
-class Pairs(Files):
-    def save(self):
-        pass
-
-    restore = save
-
-    def __getitem__(self, index):
-        image = Image.fromarray(picture(20, 30))
-        self.save()
-        first = self.transform(image)
-        self.restore()
-        return first, self.transform(image.copy())
-
-
-class ReplayedPairs(Pairs):
-    def save(self):
-        self.state = torch.get_rng_state()
-
-    def restore(self):
-        torch.set_rng_state(self.state)
-
-
-@pytest.mark.filterwarnings("ignore:.*sets the state of a random generator")
-def test_only_a_later_part_of_a_data_set_may_set_the_generator(root):
-    parts = [each(root, transform=augmenting()) for each in (Pairs, ReplayedPairs)]
-    ((images, masks),) = DataLoader(parts[0] + parts[1], 2 * COUNT)
-    assert_same(images[COUNT:], masks[COUNT:])
-
-
-def test_a_data_set_may_draw_from_generators_that_were_seeded_before(root, no_pillow):
-    choice = transforms.RandomChoice([transforms.RandomVerticalFlip(p) for p in (0, 1)])
-    transform = transforms.Compose([choice, fixed()])
-    loader = DataLoader(Files(root, lambda t, image, i: (t(image), random.random()), transform), 4)
-    seed_python(1)
-    for step, _ in enumerate(loader):
-        seed_python(step)
-    assert "Whole batches are decoded" in loader.explain()
-
-
-def test_a_training_loop_may_set_the_generator(root, no_pillow):
-    for step, _ in enumerate(loader := DataLoader(Files(root, transform=augmenting()), 4)):
-        torch.manual_seed(step)
-    assert "Whole batches are decoded" in loader.explain()
 
 
 @dataclasses.dataclass(slots=True, frozen=True)

@@ -4,25 +4,32 @@ With one seed both draw the same movements, so whole batches are compared.
 """
 
 import copy
-import json
 import random
 import warnings
 
 import numpy as np
 import pytest
 from compiled_transforms import run_views
-from frameworks import need
-from helpers import encode, picture, put
+from helpers import picture
 from PIL import ExifTags, Image
 from torch_datasets import assert_like_pytorch, assert_same, seed_all, torch, write_folder
-from torchvision import datasets, tv_tensors
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
-from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask
+from torchvision.tv_tensors import BoundingBoxes, Mask
+from tv_samples import (
+    CROPPED,
+    Objects,
+    assert_compiled_like_pytorch,
+    boxes_in,
+    target_for,
+    unzip,
+    with_target,
+)
 
 from headrace.errors import HeadraceWarning
-from headrace.plugin.pytorch import DataLoader, defer, open_image
+from headrace.plugin.pytorch import DataLoader, defer
 from headrace.plugin.pytorch._data_loader import session
 from headrace.plugin.pytorch._data_loader.workers import JobMaker
 from headrace.plugin.pytorch._transforms import Following, ImageKind, compile_steps
@@ -31,7 +38,6 @@ from headrace.plugin.pytorch._transforms.iou_crop import draw_iou_crop
 data = torch.utils.data
 pytestmark = [
     pytest.mark.filterwarnings("error::headrace.errors.HeadraceWarning"),
-    pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools"),
     pytest.mark.filterwarnings("ignore:This DataLoader will create"),
 ]
 COUNT = 6
@@ -43,57 +49,8 @@ def root(tmp_path_factory):
     return write_folder(tmp_path_factory.mktemp("folder"), COUNT)
 
 
-def unzip(batch):
-    return tuple(zip(*batch, strict=True))
-
-
-def boxes_in(size, index, format="XYXY", dtype=torch.float32, **options):
-    rng = np.random.default_rng(index)
-    corners = np.sort(rng.uniform(0, size[::-1], (index % 3 + 2, 2, 2)), axis=1).reshape(-1, 4)
-    boxes = BoundingBoxes(corners, format="XYXY", canvas_size=size, dtype=dtype, **options)
-    if tv_tensors.is_rotated_bounding_format(format):
-        angles = torch.tensor(rng.uniform(-40, 40, (len(boxes), 1)), dtype=dtype)
-        turned = torch.cat([v2.ConvertBoundingBoxFormat("CXCYWH")(boxes), angles], dim=1)
-        boxes = BoundingBoxes(turned, format="CXCYWHR", canvas_size=size, **options)
-    return v2.ConvertBoundingBoxFormat(format)(boxes)
-
-
-def target_for(size, index, **box_options):
-    rng, boxes = np.random.default_rng(index), boxes_in(size, index, **box_options)
-    return {
-        "boxes": boxes,
-        "labels": torch.arange(len(boxes)) + index,
-        "masks": Mask(rng.integers(0, 2, (len(boxes), *size), np.uint8)),
-        "classes": Mask(rng.integers(0, 200, size)),
-        "joints": KeyPoints(rng.uniform(0, 20, (len(boxes), 3, 2)).astype("f"), canvas_size=size),
-        "name": f"sample {index}",
-    }
-
-
-def with_target(transform, image, index, **box_options):
-    return transform(image, target_for(image.size[::-1], index, **box_options))
-
-
 def with_mask(transform, image, index):
     return transform(image, target_for(image.size[::-1], index)["classes"])
-
-
-class Objects(data.Dataset):
-    def __init__(self, root, steps, make=with_target, **box_options):
-        self.paths, self.make, self.box_options = sorted(root.glob("*/*")), make, box_options
-        self.transforms = defer(v2.Compose(steps) if isinstance(steps, list) else steps)
-
-    def __len__(self):
-        return len(self.paths)
-
-    def __getitem__(self, index):
-        image = open_image(self.paths[index]).convert("RGB")
-        return self.make(self.transforms, image, index, **self.box_options)
-
-
-def assert_compiled_like_pytorch(dataset, **options):
-    loader = assert_like_pytorch(dataset, 3, **{"collate_fn": unzip, **options})
-    assert "Whole batches are" in loader.explain()
 
 
 def both(dataset, **options):
@@ -279,9 +236,6 @@ class Preset:
         return self.transforms(image, target)
 
 
-CROPPED = [v2.RandomCrop(16), v2.RandomHorizontalFlip(), v2.ToImage()]
-
-
 @pytest.mark.parametrize("make", [in_a_dict, with_area, as_pixels, two_views])
 def test_samples_keep_their_structure(root, make):
     assert_compiled_like_pytorch(Objects(root, CROPPED, make))
@@ -438,68 +392,6 @@ def test_labels_stay_on_an_image_with_an_orientation(tmp_path, kind):
     assert_compiled_like_pytorch(Objects(tmp_path, CROPPED))
 
 
-def seeding_pytorch(image):
-    torch.manual_seed(image.width)
-    return image
-
-
-def seeding_python(image):
-    random.seed(image.width)
-    return image
-
-
-class OneState:
-    def save(self, image):
-        self.state = torch.get_rng_state()
-        return image
-
-    def restore(self, mask):
-        torch.set_rng_state(self.state)
-        return mask
-
-
-ONE_STATE = OneState()
-# The first steps for the image and for its mask.
-SYNCHRONISERS = {
-    "manual_seed": (seeding_pytorch, seeding_pytorch),
-    "indirectly": (lambda image: seeding_pytorch(image), seeding_pytorch),
-    "random.seed": (v1.Lambda(seeding_python), seeding_python),
-    "state": (ONE_STATE.save, ONE_STATE.restore),
-}
-
-
-def turning():
-    turns = [v1.RandomRotation((angle, angle), expand=True) for angle in (0, 90, 180, 270)]
-    return v1.Compose([v1.RandomChoice(turns), v1.PILToTensor()])
-
-
-@pytest.mark.parametrize("name", SYNCHRONISERS)
-def test_a_step_may_set_the_generator_for_the_later_ones(root, name):
-    for_image, for_mask = SYNCHRONISERS[name]
-    steps = [v1.RandomCrop(9), v1.PILToTensor()] if name != "random.seed" else [turning()]
-
-    def make(transform, image, index):
-        mask = Image.open(dataset.paths[index]).convert("RGB")
-        return transform(image), v1.Compose([for_mask, *steps])(mask)
-
-    dataset = Objects(root, v1.Compose([for_image, *steps]), make)
-    with pytest.warns(HeadraceWarning, match="sets the state of a random generator"):
-        images, masks = unzip(DataLoader(dataset))
-    assert_same(images, masks)
-
-
-def test_pythons_seed_counts_only_for_steps_that_draw_from_it(root):
-    def make(transform, image, index):
-        random.seed(index)
-        first = transform(image)
-        random.seed(index)
-        return first, transform(image)
-
-    with pytest.warns(HeadraceWarning, match="sets the state of a random generator"):
-        assert_like_pytorch(Objects(root, turning(), make), 3, collate_fn=unzip)
-    assert_compiled_like_pytorch(Objects(root, v1.PILToTensor(), make))
-
-
 def test_a_resumed_loader_moves_its_samples_alike(root):
     def make():
         return DataLoader(Objects(root, CROPPED), 2, True, num_workers=1, collate_fn=unzip)
@@ -508,60 +400,3 @@ def test_a_resumed_loader_moves_its_samples_alike(root):
     next(loop)
     (resumed := make()).load_state_dict(loader.state_dict())
     assert_same(list(resumed), list(loop))
-
-
-@pytest.fixture(scope="module")
-def coco(root, tmp_path_factory):
-    need("pycocotools")
-    images, objects = [], []
-    for number, path in enumerate(sorted(root.glob("*/*"))):
-        width, height = Image.open(path).size
-        name = str(path.relative_to(root))
-        images.append({"id": 10 + number, "file_name": name, "width": width, "height": height})
-        for x, y, w, h in boxes_in((height, width), number, "XYWH").tolist():
-            shape = {"bbox": [x, y, w, h], "segmentation": [[x, y, x + w, y, x, y + h]]}
-            ids = {"id": len(objects), "image_id": 10 + number, "category_id": len(objects) % 4}
-            objects += [shape | ids] * (number != 4)
-    file = tmp_path_factory.mktemp("coco") / "instances.json"
-    file.write_text(json.dumps({"images": images, "annotations": objects}))
-    return lambda **transforms: datasets.CocoDetection(root, file, **transforms)
-
-
-def test_coco_needs_only_the_import(coco):
-    keys = "boxes", "labels", "masks", "image_id"
-    whole = datasets.wrap_dataset_for_transforms_v2(coco(transforms=v2.Compose(CROPPED)), keys)
-    parts = data.Subset(whole, [5, 0, 1]) + data.Subset(whole, [2, 3])
-    assert_compiled_like_pytorch(parts, num_workers=1, shuffle=True)
-    # Its image without annotations has nothing to follow, and so has Headrace's own draws.
-    images, targets = next(iter(DataLoader(whole, COUNT, collate_fn=unzip)))
-    assert targets[4] == {"image_id": 14}
-    assert {image.shape for image in images} == {(3, 16, 16)}
-
-
-def test_coco_may_transform_its_images_alone(coco):
-    dataset = coco(transform=v2.Compose([v2.Resize(9), v2.ToImage()]), target_transform=len)
-    assert_compiled_like_pytorch(dataset)
-
-
-def test_a_subclass_that_loads_its_own_images_keeps_them(coco):
-    class Upturned(datasets.CocoDetection):
-        def _load_image(self, id):
-            return super()._load_image(id).rotate(180)
-
-    dataset = coco(transform=v2.ToImage())
-    dataset.__class__ = Upturned
-    assert_compiled_like_pytorch(dataset)
-
-
-@pytest.mark.parametrize("kind", [datasets.VOCSegmentation, datasets.VOCDetection])
-def test_voc_needs_only_the_import(tmp_path, kind):
-    corners = "<xmin>2</xmin><ymin>3</ymin><xmax>15</xmax><ymax>19</ymax>"
-    text = f"<annotation><object><name>cat</name><bndbox>{corners}</bndbox></object></annotation>"
-    files = {f"ImageSets/{task}/train.txt": b"0\n1\n2\n" for task in ("Main", "Segmentation")}
-    for number in range(3):
-        files[f"JPEGImages/{number}.jpg"] = encode(picture(20, 25 + number, 3), "jpeg")
-        files[f"SegmentationClass/{number}.png"] = encode(picture(20, 25 + number, 1), "png")
-        files[f"Annotations/{number}.xml"] = text.encode()
-    put(tmp_path / "VOCdevkit/VOC2012", files)
-    dataset = kind(tmp_path, transforms=v2.Compose(CROPPED))
-    assert_compiled_like_pytorch(datasets.wrap_dataset_for_transforms_v2(dataset))
