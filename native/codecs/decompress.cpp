@@ -1,7 +1,6 @@
 #include "decompress.h"
 
 #include <climits>
-#include <memory>
 
 #include "host_codec.h"
 
@@ -57,13 +56,10 @@ Decompressed decompress(Compression compression, const u8* data, size_t bytes, u
   if (compression == Compression::kSnappy) return from_snappy(data, bytes, target, capacity);
   if (compression == Compression::kZstd) return from_zstd(data, bytes, target, capacity);
   using Run = int(void*, const void*, size_t, void*, size_t, size_t*, size_t*);
-  static const auto create = codec<void*()>("_deflate", "libdeflate_alloc_decompressor");
-  static const auto destroy = codec<void(void*)>("_deflate", "libdeflate_free_decompressor");
   static const auto zlib = codec<Run>("_deflate", "libdeflate_zlib_decompress_ex");
   static const auto gzip = codec<Run>("_deflate", "libdeflate_gzip_decompress_ex");
   constexpr int kInsufficientSpace = 3;
-  const std::unique_ptr<void, void (*)(void*)> state(create(), destroy);
-  if (!state) throw std::bad_alloc();
+  const auto state = new_libdeflate_decompressor();
   const bool has_members = compression == Compression::kGzip;
   size_t size = 0;
   do {

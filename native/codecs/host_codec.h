@@ -1,6 +1,7 @@
 // The image formats, other than JPEG, that are read and decoded without Python.
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "decode_images.h"
@@ -41,6 +42,13 @@ template <class Function>
 Function* libdeflate(const char* name) {
   if (void* found = codec_function("_deflate", name)) return reinterpret_cast<Function*>(found);
   throw std::runtime_error("PNG and ZIP files need the package imagecodecs, with its libdeflate");
+}
+
+inline std::unique_ptr<void, void (*)(void*)> new_libdeflate_decompressor() {
+  static const auto create = libdeflate<void*()>("libdeflate_alloc_decompressor");
+  static const auto destroy = libdeflate<void(void*)>("libdeflate_free_decompressor");
+  if (void* state = create()) return {state, destroy};
+  throw std::bad_alloc();
 }
 
 }  // namespace headrace

@@ -1,7 +1,5 @@
 #include "png_cpu.h"
 
-#include <memory>
-
 #include "host_codec.h"
 #include "png.h"
 #include "png_filters.h"
@@ -30,13 +28,10 @@ u8* room(ThreadBuffer& buffer, size_t size) {
 
 // Gives whether the stream is whole and matches its checksum, and what it has made in `made`.
 bool inflate(const u8* stream, size_t bytes, u8* target, size_t capacity, size_t& made) {
-  static const auto create = libdeflate<void*()>("libdeflate_alloc_decompressor");
-  static const auto destroy = libdeflate<void(void*)>("libdeflate_free_decompressor");
   static const auto decompress =
       libdeflate<int(void*, const void*, size_t, void*, size_t, size_t*)>(
           "libdeflate_zlib_decompress");
-  const std::unique_ptr<void, void (*)(void*)> state(create(), destroy);
-  if (!state) throw std::bad_alloc();
+  const auto state = new_libdeflate_decompressor();
   return decompress(state.get(), stream, bytes, target, capacity, &made) == 0;
 }
 

@@ -112,13 +112,10 @@ void list_members(ChunkedBytes& archive, ZipListing& listing) {
 }
 
 void inflate(const char* stream, const ZipMember& member, char* target) {
-  static const auto create = libdeflate<void*()>("libdeflate_alloc_decompressor");
-  static const auto destroy = libdeflate<void(void*)>("libdeflate_free_decompressor");
   static const auto decompress =
       libdeflate<int(void*, const void*, size_t, void*, size_t, size_t*)>(
           "libdeflate_deflate_decompress");
-  const std::unique_ptr<void, void (*)(void*)> state(create(), destroy);
-  if (!state) throw std::bad_alloc();
+  const auto state = new_libdeflate_decompressor();
   require(decompress(state.get(), stream, member.packed_size, target, member.size, nullptr) == 0,
           "it is damaged: it cannot be inflated");
 }
