@@ -24,13 +24,13 @@ from headrace._graph import values
 from headrace._graph.arguments import Maybe, Option, Required
 from headrace._graph.data_kinds import DataKind
 from headrace._graph.operator import Setup, operator
-from headrace._operators.readers.dataset import Dataset, SampleDigest
-from headrace._operators.readers.records import (
+from headrace._operators.readers.archived import (
     PATTERNS,
     ArchiveReader,
     StreamableSamples,
     some_paths,
 )
+from headrace._operators.readers.dataset import Dataset, SampleDigest
 from headrace._operators.readers.streaming.archive_shards import ArchiveShards
 from headrace._operators.readers.streaming.shards import Piece
 from headrace._operators.readers.streaming.sorting import named_like_classes
@@ -297,8 +297,7 @@ class WebDataset(ArchiveReader):
             for each in archives
         ]
         for archive, grouped in zip(archives, self._groups, strict=True):
-            if grouped.replaced:
-                warn(f"{archive.path} has {grouped.replaced} more than once. The last one is read.")
+            grouped.warn_of_replaced(archive.path)
         self._check_extensions(archives, self._groups)
         return self._samples(self._groups, list(map(self._kept, archives, self._groups)))
 
