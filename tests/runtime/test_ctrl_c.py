@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from clusters import InProcess
 from helpers import build
-from interrupts import at_every_place
+from interrupts import at_every_place, hearing_ctrl_c
 from waiting import eventually
 
 from headrace import fn
@@ -146,9 +146,8 @@ def test_a_batch_is_consumed_only_by_its_commit_and_not_kept(labels):
 
 @pytest.fixture
 def usual_handler():
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    with hearing_ctrl_c():
+        yield
 
 
 def interrupted_generator(seconds):

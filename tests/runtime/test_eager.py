@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_same, build, picture, pillow_decode, run, samples, shell
+from interrupts import hearing_ctrl_c
 from operator_calls import CALLS, feed_and_run, pipeline
 
 import headrace
@@ -169,11 +170,10 @@ def test_ctrl_c_ends_a_stuck_read(photos, monkeypatch):
         released.wait(30)
         raise OSError
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     start = time.monotonic()
     with monkeypatch.context() as patch:
         patch.setattr(FileTable, "read", stuck)
-        with pytest.raises(KeyboardInterrupt):
+        with hearing_ctrl_c(), pytest.raises(KeyboardInterrupt):
             ndd.imread(path)
     assert time.monotonic() - start < 10
     assert ndd.imread(path).layout == "HWC"

@@ -16,6 +16,7 @@ from archives import pairs, write_tar
 from click.testing import CliRunner
 from frameworks import plugin
 from helpers import python
+from interrupts import hearing_ctrl_c
 from servers import client_environment
 from stuck import pipeline, silent_server, stuck_at
 from waiting import (
@@ -118,11 +119,9 @@ def interrupt(call):
         pressed.append(time.monotonic())
         signal.raise_signal(signal.SIGINT)
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+    with hearing_ctrl_c(), pytest.raises(KeyboardInterrupt):  # noqa: PT012
         threading.Timer(0.2, press).start()
         call()
-    signal.signal(signal.SIGINT, handler)
     return pressed[0]
 
 

@@ -1,5 +1,4 @@
 import faulthandler
-import gc
 import importlib
 import multiprocessing
 import os
@@ -17,6 +16,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import SUPPORT, build, samples
+from interrupts import hearing_ctrl_c
 
 from headrace import Error, Pipeline, fn
 from headrace.errors import ArgumentError, ArgumentTypeError, HeadraceWarning
@@ -217,14 +217,8 @@ def test_ctrl_c_interrupts_the_wait_and_loses_nothing():
         return info.idx_in_epoch
 
     pipe = parallel(slow)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    gc.disable()  # Python drops a KeyboardInterrupt that meets the finalizer of earlier garbage
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            pipe.run()
-    finally:
-        gc.enable()
-        signal.signal(signal.SIGINT, handler)
+    with hearing_ctrl_c(), pytest.raises(KeyboardInterrupt):
+        pipe.run()
     assert values(pipe) + values(pipe) == list(range(6))
 
 

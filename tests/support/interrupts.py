@@ -1,9 +1,11 @@
-"""Raises KeyboardInterrupt inside a call, at each place in turn where Ctrl-C could raise it."""
+"""Ctrl-C in tests: as a signal, or raised in turn at each place of a call where it could land."""
 
+import contextlib
 import dis
 import functools
 import gc
 import os
+import signal
 import sys
 import threading
 
@@ -12,6 +14,28 @@ import headrace
 _PACKAGE = os.path.dirname(headrace.__file__)
 # Python runs signal handlers when a function starts, and after these.
 _CHECKING = {"CALL", "CALL_KW", "CALL_FUNCTION_EX", "JUMP_BACKWARD"}
+
+
+def hear_ctrl_c():
+    """From now on SIGINT raises KeyboardInterrupt. Gives the former handler.
+
+    A background job ignores the signal, and Python drops a KeyboardInterrupt that meets the
+    finalizer of earlier garbage.
+    """
+    gc.disable()
+    return signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextlib.contextmanager
+def hearing_ctrl_c():
+    """For a block that sends SIGINT to the tests' own process. It must leave the handler alone."""
+    former = hear_ctrl_c()
+    try:
+        yield
+    finally:
+        gc.enable()
+        latest = signal.signal(signal.SIGINT, former)
+    assert latest is signal.default_int_handler
 
 
 @functools.cache

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from archives import write_tar
+from interrupts import hear_ctrl_c
 from servers import client_environment
 
 from headrace import Pipeline, _native, fn
@@ -55,7 +56,7 @@ def press_ctrl_c_soon(after=lambda: None):
         os.kill(os.getpid(), signal.SIGINT)
         threading.Event().wait()
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    hear_ctrl_c()
     threading.Thread(target=press, daemon=True).start()
 
 
