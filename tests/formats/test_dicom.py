@@ -264,9 +264,9 @@ def test_bad_files_are_named_as_what_they_are(monkeypatch):
     assert_refused(pixels, layout="FHWC")
     lossless = bytes(imagecodecs.jpeg8_encode(grey.copy(), lossless=True))
     for frame, syntax in ((jpeg, uid.JPEGBaseline8Bit), (lossless, uid.JPEGLosslessSV1)):
-        ended = frame[: (frame.index(b"\xff\xda") + len(frame)) // 2] + b"\xff\xd9"
-        cut = dicom(grey, frames=[ended], syntax=syntax)
-        assert_refused({"frame is cut off": cut}, layout="HWC")
+        for end in (frame.index(b"\xff\xda") + len(frame)) // 2, -4:
+            cut = dicom(grey, frames=[frame[:end] + b"\xff\xd9"], syntax=syntax)
+            assert_refused({"frame is cut off": cut}, layout="HWC")
     assert_refused({"does not say where": dicom(grey)})
     assert_refused({"Siemens mosaic": slice_at(grey, [0, 0, 0], ImageType=["A", "MOSAIC"])})
     with pytest.raises(SampleError, match=r"a medical image \(DICOM\)"):

@@ -278,6 +278,16 @@ def test_a_jpeg_stream_that_ends_early_in_a_tiff_file_is_noticed():
         decode([bytes(file)], "cpu")
 
 
+@pytest.mark.parametrize("lost", [1, 2, 4])
+def test_so_is_one_that_ends_in_its_last_block(lost):
+    noise = np.random.default_rng(0).integers(0, 256, (16, 16), np.uint8)
+    file = bytearray(encode(noise, "TIFF", compression="jpeg", quality=95))
+    end = file.index(b"\xff\xd9", file.index(b"\xff\xda"))
+    file[end - lost - 1 : end + 2] = b"\xff\xd9".ljust(lost + 3, b"\0")
+    with pytest.raises(SampleError, match="not whole"):
+        decode([bytes(file)], "cpu")
+
+
 def test_a_gif_is_as_transparent_as_a_png(device):
     colors = Image.fromarray(RGB).quantize(20)
     files = [encode(colors, format, transparency=3, optimize=False) for format in ("GIF", "PNG")]

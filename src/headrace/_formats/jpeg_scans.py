@@ -12,7 +12,8 @@ _ARITHMETIC_FRAMES = {0xC9, 0xCA, 0xCB}
 # Any but the restart markers, which stand inside a scan.
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 # Something to decode, also for a scan that is waiting for any of its restart markers.
-_FILLER = b"".join(b"\x55" * 512 + bytes([0xFF, 0xD0 + n]) for n in range(8)) + b"\xff\xd9"
+# Its first bit differs from the zeros that libjpeg invents.
+_FILLER = b"".join(b"\xaa" * 512 + bytes([0xFF, 0xD0 + n]) for n in range(8)) + b"\xff\xd9"
 
 
 def _markers(data: memoryview) -> Iterator[tuple[int, int]]:
@@ -46,13 +47,3 @@ def ends_early(data: memoryview, pixels: Array, decode: Callable[[bytes], Array]
     else:
         scans = bytes(data[: markers[_END]])
     return not np.array_equal(pixels, decode(scans.rstrip(b"\xff") + _FILLER))
-
-
-def ends_in_filling(
-    data: memoryview, pixels: Array, decode: Callable[[bytes], Array], precision: int
-) -> bool:
-    """A quicker test, for a stream of one scan whose length its container states.
-
-    What is invented is grey, so only a stream that ends in grey is decoded again.
-    """
-    return bool(np.all(pixels[-1, -1] == 1 << precision - 1)) and ends_early(data, pixels, decode)

@@ -9,7 +9,7 @@ from headrace._device.batch import Array
 from headrace._formats.image.header import BadImage, imagecodecs, inflate
 from headrace._formats.image.jpeg import COLOR_SPACES, read_jpeg_header
 from headrace._formats.image.tiff_tags import Photometric, Tag, Tags
-from headrace._formats.jpeg_scans import ends_in_filling
+from headrace._formats.jpeg_scans import ends_early
 
 _JPEG, _DEFLATE = (7,), (8, 32946)
 _NO_PREDICTOR, _DIFFERENCES, _FLOAT_DIFFERENCES = 1, 2, 3
@@ -92,7 +92,7 @@ class Segments:
             if not (fits and frame.has_end_marker):
                 raise BadImage(_NOT_WHOLE)
             pixels = decode(stream)
-            if ends_in_filling(stream, pixels, decode, frame.precision):
+            if ends_early(stream, pixels, decode):
                 raise BadImage(_NOT_WHOLE)
             np.copyto(tiles[i, :rows], pixels[:rows].reshape(rows, columns, samples), "no")
         return tiles

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from headrace._device.batch import Array
-from headrace._formats.jpeg_scans import ends_in_filling
+from headrace._formats.jpeg_scans import ends_early
 from headrace._formats.medical.dicom_file import DicomFile, pydicom
 from headrace._formats.medical.volumes import BadVolume
 
@@ -49,7 +49,7 @@ def _jpeg(frame: bytes, file: DicomFile) -> Array:
     space = "RGB" if file.samples == 3 else "GRAYSCALE"
     decode = functools.partial(imagecodecs.jpeg8_decode, colorspace=space, outcolorspace=space)
     pixels = np.asarray(decode(frame))
-    if ends_in_filling(memoryview(frame), pixels, decode, precision=_frame_header(frame)[0]):
+    if ends_early(memoryview(frame), pixels, decode):
         raise BadVolume("a compressed frame is cut off")
     return pixels
 
