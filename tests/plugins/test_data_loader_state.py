@@ -1,6 +1,7 @@
 """Resuming the DataLoader."""
 
 import io
+import itertools
 import json
 import os
 import random
@@ -123,32 +124,120 @@ def test_an_epoch_that_was_chosen_before_loading_follows_a_finished_one(root):
     assert labels_of(loader) == expected
 
 
-def test_a_sampler_that_cannot_be_repeated_begins_its_epoch_anew(root):
-    class Unrepeatable:
-        turns = 0
+class UnrepeatableSampler:
+    turns = 0
 
-        def __iter__(self):
-            Unrepeatable.turns += 1
-            return iter(torch.arange(COUNT).roll(self.turns).tolist())
+    def __len__(self):
+        return COUNT
 
-    next(iter(loader := DataLoader(folder(root), 4, sampler=Unrepeatable())))
-    loader.load_state_dict(loader.state_dict())
+    def __iter__(self):
+        UnrepeatableSampler.turns += 1
+        return iter(torch.arange(COUNT).roll(self.turns).tolist())
+
+
+class UnrepeatableStream(Stream, UnrepeatableSampler):
+    def __iter__(self):
+        return map(self.files.__getitem__, UnrepeatableSampler.__iter__(self))
+
+
+def state_after(loader, batches):
+    """As Lightning does, it asks for no batch beyond the last."""
+    list(itertools.islice(loader, batches))
+    return saved(loader.state_dict())
+
+
+def resumed_from(state, loader):
+    loader.load_state_dict(state)
+    return loader
+
+
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_an_order_that_cannot_be_repeated(root, is_stream):
+    def make(**keywords):
+        if is_stream:
+            return DataLoader(UnrepeatableStream(root), 4, **keywords)
+        return DataLoader(folder(root), 4, sampler=UnrepeatableSampler(), **keywords)
+
+    refusing = resumed_from(state := state_after(make(), 1), make())
+    for _ in range(2):
+        with pytest.raises(ArgumentError, match=r"(?s)does not give the.*exact_resume=False"):
+            next(iter(refusing))
+    assert saved(refusing.state_dict()) == state
+    # Ranks that have loaded another's state cannot notice, so the number of batches must stay.
+    with pytest.warns(HeadraceWarning, match="may come twice"):
+        assert len(labels_of(resumed_from(state, make(exact_resume=False)))) == COUNT - 4
+    assert sorted(labels_of(resumed_from(state_after(make(), 3), make()))) == list(range(COUNT))
+
+
+def test_an_order_that_cannot_be_repeated_may_be_left_for_another_epoch(root):
+    class WithEpochs(UnrepeatableSampler):
+        epoch = 0
+
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+    loader = DataLoader(folder(root), 4, sampler=WithEpochs())
+    resumed_from(state_after(loader, 1), loader).sampler.set_epoch(1)
+    assert sorted(labels_of(loader)) == list(range(COUNT))
+
+
+@pytest.fixture
+def become(monkeypatch):
+    def become(rank, ranks):
+        monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+        monkeypatch.setattr(torch.distributed, "get_rank", lambda: rank)
+        monkeypatch.setattr(torch.distributed, "get_world_size", lambda: ranks)
+
+    return become
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"batch_size": 2}, "batch_size=3, not 2"),
+        ({"ranks": 3}, "ranks=2, not 3"),
+        ({"count": 6}, "samples=12, not 6"),
+    ],
+)
+def test_another_shape_is_refused_only_in_the_middle_of_an_epoch(root, become, change, words):
+    def make(batch_size=3, ranks=2, count=COUNT, **keywords):
+        become(0, ranks)
+        dataset = data.Subset(folder(root), range(count))
+        sampler = data.DistributedSampler(dataset, ranks, 0)
+        return DataLoader(
+            dataset, batch_size, sampler=sampler, num_workers=1, device="cpu", **keywords
+        )
+
+    def epoch_1(loader):
+        loop = iter(loader)
+        loader.sampler.set_epoch(1)  # as late as Lightning does
+        return labels_of(loop)
+
+    iter(unread := make())
+    unbegun, middle, end = unread.state_dict(), state_after(make(), 1), state_after(make(), 2)
+    (sampler := make(**change).sampler).set_epoch(1)
+    for state in unbegun, end:
+        assert epoch_1(resumed_from(state, make(**change))) == list(sampler)
+    with pytest.raises(ArgumentError, match=f"(?s){words}.*exact_resume=False"):
+        make(**change).load_state_dict(middle)
     with pytest.warns(HeadraceWarning, match="begins anew"):
-        assert sorted(labels_of(loader)) == list(range(COUNT))
+        advised = resumed_from(middle, make(**change, exact_resume=False))
+    assert epoch_1(advised) == list(sampler)
 
 
-def test_a_stream_that_cannot_be_repeated_begins_its_epoch_anew(root):
-    class Unrepeatable(Stream):
-        turns = 0
+@pytest.mark.parametrize("has_generator", [False, True])
+def test_a_rank_that_shuffles_by_itself_takes_no_other_ranks_seed(root, become, has_generator):
+    def make(rank, seed):
+        become(rank, 2)
+        seed_all(seed)
+        generator = torch.Generator().manual_seed(seed) if has_generator else None
+        return DataLoader(folder(root), 4, True, generator=generator, device="cpu")
 
-        def __iter__(self):
-            self.turns += 1
-            return map(self.files.__getitem__, torch.arange(COUNT).roll(self.turns).tolist())
-
-    next(iter(loader := DataLoader(Unrepeatable(root), 4)))
-    loader.load_state_dict(loader.state_dict())
-    with pytest.warns(HeadraceWarning, match="begins anew"):
-        assert sorted(labels_of(loader)) == list(range(COUNT))
+    middle, end = state_after(make(0, 0), 1), state_after(make(0, 0), 3)
+    assert labels_of(resumed_from(middle, make(1, 0))) == labels_of(make(0, 0))[4:]
+    with pytest.raises(ArgumentError, match=r"(?s)another seed.*exact_resume=False"):
+        make(1, 1).load_state_dict(middle)
+    assert labels_of(resumed_from(end, make(1, 1))) == labels_of(make(1, 1))
 
 
 def test_a_workers_death_costs_no_batch_of_a_resumed_run(root):
@@ -165,8 +254,6 @@ def test_a_workers_death_costs_no_batch_of_a_resumed_run(root):
 def test_states_that_do_not_fit(root):
     next(iter(loader := DataLoader(folder(root), 4)))
     state = loader.state_dict()
-    with pytest.raises(ArgumentError, match="another data set"):
-        DataLoader(data.Subset(folder(root), range(5)), 4).load_state_dict(state)
     for wrong, message in (
         ({}, "does not come from"),
         (state | {"version": 2}, "later Headrace"),
@@ -174,9 +261,6 @@ def test_states_that_do_not_fit(root):
     ):
         with pytest.raises(ArgumentError, match=message):
             loader.load_state_dict(wrong)
-    with pytest.warns(HeadraceWarning, match="batch_size=4, not 5, so its epoch begins anew"):
-        (other := DataLoader(folder(root), 5)).load_state_dict(state)
-    assert labels_of(other) == list(range(COUNT))
 
 
 def test_bad_samples_are_kept(tmp_path):

@@ -61,6 +61,9 @@ def test_each_trains_validates_and_resumes(ranks):
     for rank in ranks:
         lightning, accelerate, transformers = (rank[name] for name in list(rank)[1:])
         assert lightning["resumed"] == [lightning["trained"][2 * step :] for step in (1, 4, 6)]
+        for name in "resized", "advised":
+            assert numbers(lightning[name][-8:]) == numbers(lightning["trained"][8:])
+        assert len(lightning["resized"]) == 8
         assert accelerate["resumed"] == accelerate["trained"][2:]
         assert accelerate["validated"] == EACH_ONCE
         trained, (late, early) = transformers["trained"], transformers["resumed"]

@@ -13,6 +13,7 @@ class Settings(NamedTuple):
     device: Any = None
     on_error: str | None = None
     max_error_rate: float = 0.01
+    exact_resume: bool = True
 
 
 class Timeout(float):

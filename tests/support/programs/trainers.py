@@ -56,7 +56,7 @@ class Model(lightning.LightningModule):
 
 
 def with_lightning():
-    def fit(saver=None, **arguments):
+    def fit(saver=None, batch_size=2, exact_resume=True, **arguments):
         lightning.seed_everything(1)
         trainer = lightning.Trainer(
             accelerator="cpu",
@@ -72,7 +72,10 @@ def with_lightning():
         )
         generator = torch.Generator().manual_seed(1)
         training = DataLoader(
-            folder(root, augmenting()), 2, True, generator=generator, device="cpu"
+            *(folder(root, augmenting()), batch_size, True),
+            generator=generator,
+            device="cpu",
+            exact_resume=exact_resume,
         )
         trainer.fit(
             model := Model(), training, DataLoader(Files(root), 4, device="cpu"), **arguments
@@ -82,7 +85,18 @@ def with_lightning():
     checkpoints = lightning.pytorch.callbacks.ModelCheckpoint
     whole = fit(checkpoints(place, "{step}", save_top_k=-1, every_n_train_steps=1))
     resumed = [fit(ckpt_path=place / f"step={step}.ckpt").trained for step in (1, 4, 6)]
-    return {"trained": whole.trained, "validated": whole.validated, "resumed": resumed}
+    resized = fit(batch_size=4, ckpt_path=place / "step=4.ckpt").trained
+    with pytest.raises(ArgumentError, match="exact_resume=False"):
+        fit(batch_size=4, ckpt_path=place / "step=1.ckpt")
+    with pytest.warns(HeadraceWarning, match="begins anew"):
+        advised = fit(batch_size=4, exact_resume=False, ckpt_path=place / "step=1.ckpt").trained
+    return {
+        "trained": whole.trained,
+        "validated": whole.validated,
+        "resumed": resumed,
+        "resized": resized,
+        "advised": advised,
+    }
 
 
 class Wrapped(torch.utils.data.IterableDataset):

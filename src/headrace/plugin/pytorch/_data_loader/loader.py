@@ -37,10 +37,12 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
             repeat another of its batch, or "drop" it and leave the batch shorter. The default is
             "raise", or "skip" for a data set that skips bad files by itself, as timm's does.
         max_error_rate: The share of bad samples that stops the run. Up to 10 are tolerated.
+        exact_resume: Refuse a state whose epoch cannot go on exactly, as after a change of the
+            batch size in the middle of it. With False, some samples may come twice or be missed.
     """
 
     # For a copy of PyTorch's loader, which becomes one of these after `install_data_loader`.
-    device, on_error, max_error_rate = Settings()
+    device, on_error, max_error_rate, exact_resume = Settings()
     _started: Runtime | None = None
 
     def __init__(
@@ -62,12 +64,13 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         device: Any = None,
         on_error: str | None = None,
         max_error_rate: float = 0.01,
+        exact_resume: bool = True,
         **keywords: Any,
     ) -> None:
-        settings = _checked(device, on_error, max_error_rate)
+        settings = _checked(device, on_error, max_error_rate, exact_resume)
         if isinstance(timeout, Timeout) and settings == Settings():
             settings = timeout.settings
-        self.device, self.on_error, self.max_error_rate = settings
+        self.device, self.on_error, self.max_error_rate, self.exact_resume = settings
         timeout = Timeout(timeout)
         timeout.settings = settings
         swap_rebuilt_loaders()
@@ -126,12 +129,24 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         batch_size = getattr(self.batch_sampler, "batch_size", None)
         return Shape(samples, batch_size if isinstance(batch_size, int) else None, ranks, None)
 
+    def _has_given_all(self, batches: int) -> bool:
+        """A length may be an estimate, so what the loop has found out comes first."""
+        loop = self._runtime.latest_loop() if self._runtime.latest_loop else None
+        if loop is not None and (has_more := loop.has_more()) is not None:
+            return not has_more
+        try:
+            return batches == len(self)
+        except (TypeError, NotImplementedError):
+            return False
+
     @hiding_frames
     def state_dict(self) -> dict[str, Any]:
         """Where the latest loop stands, as plain values."""
         runtime = self._runtime
         if runtime.resumption:
             return runtime.resumption.state.as_dict()
+        if epoch := runtime.position.epoch:
+            epoch.is_finished = self._has_given_all(epoch.batches)
         bad = BadSamples(**runtime.assembler.log.state())
         generators = order.generator_states(self)
         return State(
@@ -141,42 +156,45 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
     @hiding_frames
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next loop give the batches that would have followed `state_dict()`."""
-        state, shape, runtime = State.parse(state_dict), self._shape(), self._runtime
-        position = state.position
-        if position.epoch and state.shape != shape:
-            if state.shape.samples != shape.samples:
-                raise ArgumentError(
-                    f"The state is from another data set: it had {state.shape.samples} samples, "
-                    f"and this one has {shape.samples}.",
-                    "Load it into a loader of the data set that it was saved from.",
-                )
-            warn(
-                f"The state is from a loader with {_difference(state.shape, shape)}, so its epoch "
-                "begins anew."
-            )
-            position.epoch = None
-        if state.rank == rank_and_count()[0]:
+        state, runtime = State.parse(state_dict), self._runtime
+        position, is_own = state.position, state.rank == rank_and_count()[0]
+        has_other_seed = not is_own and order.shuffles_by_another_seed(self, state)
+        differences = _differences(state.shape, self._shape()) + ["another seed"] * has_other_seed
+        if differences and (epoch := position.epoch) and epoch.batches and not epoch.is_finished:
+            self._refuse_or_warn(" and ".join(differences), has_other_seed)
+        if is_own:
             runtime.assembler.log.restore(msgspec.to_builtins(state.bad_samples))
         else:
             position.workers = {}  # or all ranks' workers would draw alike
-        order.restore(self, SamplerState(state.generators, {}))
+        if not has_other_seed:  # or all ranks would read alike
+            order.restore(self, SamplerState(state.generators, {}))
         runtime.position, runtime.persistent_workers, runtime.latest_loop = position, None, None
-        runtime.resumption = (
-            Resumption(state, order.chosen_epochs(self)) if position.epoch else None
-        )
+        resumption = Resumption(state, order.chosen_epochs(self), fits=not differences)
+        runtime.resumption = resumption if position.epoch else None
+
+    def _refuse_or_warn(self, difference: str, has_other_seed: bool) -> None:
+        reason = f"The state is from the middle of an epoch of a loader with {difference}"
+        if self.exact_resume:
+            remedy = "Give each rank its own state" if has_other_seed else "Finish it as it began"
+            raise ArgumentError(
+                f"{reason}, so that epoch cannot go on exactly.",
+                f"{remedy}, or use a state from an epoch's end. Or pass exact_resume=False to the "
+                "DataLoader, which then begins the epoch anew.",
+            )
+        warn(f"{reason}, so that epoch begins anew.")
 
 
-def _difference(saved: Shape, own: Shape) -> str:
+def _differences(saved: Shape, own: Shape) -> list[str]:
     pairs = ((name, getattr(saved, name), getattr(own, name)) for name in Shape.__struct_fields__)
-    return " and ".join(f"{name}={old}, not {new}" for name, old, new in pairs if old != new)
+    return [f"{name}={old}, not {new}" for name, old, new in pairs if old != new]
 
 
 @hiding_frames
-def _checked(device: Any, on_error: Any, max_error_rate: Any) -> Settings:
+def _checked(device: Any, on_error: Any, max_error_rate: Any, exact_resume: Any) -> Settings:
     if device is not None:
         device_id_of(device)
     if on_error is not None:
         parse_value("on_error", values.one_of(*POLICIES), on_error)
-    return Settings(
-        device, on_error, parse_value("max_error_rate", values.within(0, 1), max_error_rate)
-    )
+    rate = parse_value("max_error_rate", values.within(0, 1), max_error_rate)
+    is_exact = parse_value("exact_resume", values.boolean, exact_resume)
+    return Settings(device, on_error, rate, is_exact)

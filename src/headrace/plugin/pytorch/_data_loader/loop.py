@@ -14,7 +14,7 @@ from torch.utils.data import IterableDataset
 from headrace._base import rng
 from headrace._base.tracebacks import hide_frames
 from headrace._base.warning import warn
-from headrace.errors import StorageError
+from headrace.errors import ArgumentError, StorageError
 from headrace.plugin.pytorch._data_loader import order as orders
 from headrace.plugin.pytorch._data_loader.assembling import Assembler, NoBatch
 from headrace.plugin.pytorch._data_loader.images import checksum_of_files
@@ -51,6 +51,8 @@ class Resumption(NamedTuple):
     state: State
     # By which it shows whether the program has chosen another epoch since.
     epochs_when_loaded: dict[str, int]
+    # If not, the saved epoch cannot be run again, and the loop is a whole one.
+    fits: bool
 
 
 @dataclass(eq=False)
@@ -83,9 +85,16 @@ class Loop(Iterator[Any]):
     def __init__(self, loader: Any, runtime: Runtime) -> None:
         self._loader, self._runtime, self._lock = loader, runtime, threading.RLock()
         self._is_iterable = isinstance(loader.dataset, IterableDataset)
+        # An error stands in the place of its batch.
+        self._queue: deque[_Due | Exception] = deque()
+        self._has_ended = False
 
     def __len__(self) -> int:
         return len(self._loader)
+
+    def has_more(self) -> bool | None:
+        """None if it has not looked ahead."""
+        return True if self._queue else False if self._has_ended else None
 
     def restart(self) -> None:
         """An epoch is resumed at its first batch, since Lightning sets the epoch after `iter`."""
@@ -103,9 +112,7 @@ class Loop(Iterator[Any]):
     def _follow(self, order: Order) -> None:
         loader, runtime, position = self._loader, self._runtime, order.position
         self._order, runtime.position, self._workers = order, position, dict(position.workers)
-        # An error stands in the place of its batch.
-        self._queue: deque[_Due | Exception] = deque()
-        self._has_ended, self._ahead = False, 0
+        self._queue, self._has_ended, self._ahead = deque(), False, 0
         self._key: int | None = None
         # accelerate resumes with a batch sampler that leaves out the first batches.
         self._number = order.epoch.batches + getattr(loader.batch_sampler, "skip_batches", 0)
@@ -122,9 +129,12 @@ class Loop(Iterator[Any]):
         next_job = workers.start_epoch(order, order.epoch.batches)
         self._next_job, self._runs_users_code = lambda seed: next_job(), not loader.num_workers
 
-    def _resume(self, state: State, epochs_when_loaded: dict[str, int]) -> None:
+    def _resume(self, state: State, epochs_when_loaded: dict[str, int], fits: bool) -> None:
         loader, saved, epoch = self._loader, state.position, state.position.epoch
         assert epoch
+        if not fits:
+            self._begin(saved)
+            return
         chosen, is_own = orders.chosen_epochs(loader), state.rank == rank_and_count()[0]
         earlier = Position()
         if saved.epochs_since_seed:
@@ -142,14 +152,10 @@ class Loop(Iterator[Any]):
             else:
                 order.skip(epoch.batches)
         saved_epochs = (epoch.at_first_batch or epoch.at_start).epochs
-        if is_own and order.epoch.latest_indices != epoch.latest_indices:
-            source = "data set" if self._is_iterable else "sampler"
-            warn(
-                f"The {source} does not give the samples that it gave before the state was saved, "
-                f"so the epoch begins anew. A {source} can be resumed if its order follows from "
-                "set_epoch, from its `generator` or from the global generators."
-            )
-        elif chosen in (epochs_when_loaded, saved_epochs):
+        is_repeated = not is_own or order.epoch.latest_indices == epoch.latest_indices
+        if chosen in (epochs_when_loaded, saved_epochs) and (is_repeated or not epoch.is_finished):
+            if not is_repeated:
+                self._refuse_or_warn()
             if self._is_iterable:
                 self._fill()
                 if self._queue:
@@ -162,6 +168,19 @@ class Loop(Iterator[Any]):
         if self._is_iterable:
             order.position.workers = self._workers
         self._begin(order.position)
+
+    def _refuse_or_warn(self) -> None:
+        source = "data set" if self._is_iterable else "sampler"
+        reason = f"The {source} does not give the samples that it gave before the state was saved"
+        if self._loader.exact_resume:
+            raise ArgumentError(
+                f"{reason}, so its epoch cannot go on exactly.",
+                "Pass exact_resume=False to the DataLoader, which then ends the epoch in the new "
+                f"order. For later states, make the {source}'s order follow from set_epoch, from "
+                "its `generator` or from the global generators.",
+            )
+        # Starting again would give this rank more batches than those that have noticed nothing.
+        warn(f"{reason}, so in this epoch some may come twice and others not at all.")
 
     def _discard_jobs(self, count: int) -> None:
         for _ in range(count):

@@ -13,7 +13,7 @@ import torch
 from headrace._base import rng
 from headrace.plugin.pytorch._data_loader import random_states
 from headrace.plugin.pytorch._data_loader.random_states import RandomState
-from headrace.plugin.pytorch._data_loader.state import EpochState, Position, SamplerState
+from headrace.plugin.pytorch._data_loader.state import EpochState, Position, SamplerState, State
 
 _DEEPEST_SAMPLER = 8
 
@@ -60,6 +60,19 @@ def _shard(loader: Any) -> int | None:
             if hasattr(owner, count) and isinstance(shard := getattr(owner, number, None), int):
                 return shard
     return None
+
+
+def shuffles_by_another_seed(loader: Any, state: State) -> bool:
+    """Only for a sampler that knows nothing of ranks, such as PyTorch's random ones."""
+    start = state.position.epoch.at_start.random if state.position.epoch else None
+    for path, owner in _deciders(loader).items() if _shard(loader) is None else ():
+        if path.startswith("sampler") and hasattr(owner, "generator"):
+            own, saved = owner.generator, state.generators.get(f"{path}generator")
+            if own is None and start:
+                own, saved = torch.default_generator, start.pytorch
+            if saved and own is not None and not random_states.has_seed_of(own, saved):
+                return True
+    return False
 
 
 def _capture(loader: Any) -> SamplerState:

@@ -30,6 +30,11 @@ def set_state(generator: torch.Generator, state: str) -> None:
     generator.set_state(torch.from_numpy(_array(state, np.uint8)))
 
 
+def has_seed_of(generator: torch.Generator, state: str) -> bool:
+    set_state(saved := torch.Generator(generator.device), state)
+    return bool(saved.initial_seed() == generator.initial_seed())
+
+
 def fresh_seeds() -> set[tuple[str, int]]:
     """Marks of the states of `random` and of NumPy, if nothing has drawn since they were seeded."""
     marks = set()

@@ -29,6 +29,8 @@ class EpochState(msgspec.Struct):
     batches: int = 0
     # A checksum of the latest batch's indices or, for an IterableDataset, of its files.
     latest_indices: int | None = None
+    # Whether it had given its last batch. Lightning, for one, never asks for another.
+    is_finished: bool = False
 
 
 class Position(msgspec.Struct):
