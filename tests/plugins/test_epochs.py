@@ -11,6 +11,7 @@ from frameworks import need, plugin
 from helpers import build, stored
 from interrupts import at_every_place
 
+import headrace.experimental.dynamic as ndd
 from headrace import fn
 from headrace.errors import ArgumentError, Error, HeadraceWarning
 from headrace.plugin.pytorch import DALIGenericIterator, LastBatchPolicy, image_loader
@@ -371,3 +372,65 @@ def test_a_rank_that_alone_leaves_an_epoch_keeps_its_shard(look, order):
     loaders = [look(pipes[0]), *map(iterator, pipes[1:])]
     for _ in range(2):
         assert sorted(sample for each in loaders for sample in samples(each)) == list(range(36))
+
+
+def looks_by_running(pipe):
+    pipe.run()
+    return iterator(pipe)
+
+
+def restored(taken, ranks=2, **order):
+    """Rank 0 of a job that goes on from the checkpoints of two ranks."""
+    before = [iterator(pipeline(60, 3, shard_id=r, num_shards=2, **order)) for r in range(2)]
+    for loader in before:
+        batches(itertools.islice(loader, taken))
+    saved = [loader.checkpoints()[0] for loader in before]
+    return lambda: pipeline(60, 3, saved, shard_id=0, num_shards=ranks, **order)
+
+
+@pytest.mark.parametrize("order", [*ORDERS[2::2], {"buckets": [0, 1] * 30, "random_shuffle": True}])
+@pytest.mark.parametrize(("taken", "ranks"), [(1, 2), (7, 2), (4, 3)])
+def test_one_rank_alone_may_look_at_a_batch_after_a_resume(order, taken, ranks):
+    make = restored(taken, ranks, **order)
+    reference = iterator(make())
+    expected = [batches(reference) for _ in range(2)]
+    for look in looks_and_resets, looks_through_another_iterator, looks_by_running:
+        loader = look(make())
+        assert [batches(loader) for _ in range(2)] == expected
+
+
+def test_a_lone_rank_that_has_run_a_resumed_pipeline_repeats_nothing():
+    make = restored(4, ranks=1, random_shuffle=True)
+    assert batches(looks_by_running(make())) == batches(iterator(make()))
+
+
+@pytest.mark.parametrize(("taken", "loops"), [(6, [0]), (6, [3]), (6, [1, 1]), (9, [1])])
+def test_what_is_no_look_leaves_a_resumed_epoch(taken, loops):
+    make = restored(taken, random_shuffle=True)
+    loader, reference = iterator(make()), iterator(make())
+    for count in loops:
+        batches(itertools.islice(loader, count))
+        loader.reset()
+    batches(reference)
+    assert batches(loader) == batches(reference)
+
+
+def test_new_iterators_move_on_after_a_resume():
+    pipe = restored(6, random_shuffle=True)()
+    first, second, third = (batches(itertools.islice(iterator(pipe), 1)) for _ in range(3))
+    assert first == second != third
+
+
+def test_an_eager_reader_may_be_looked_at_after_a_resume():
+    def make():
+        return ndd.readers.File(files=[__file__] * 60, num_shards=2, random_shuffle=True, seed=1)
+
+    def epoch(reader):
+        return [np.asarray(ndd.as_tensor(labels)).tolist() for _, labels in reader.next_epoch(3)]
+
+    first, looking, reference = make(), make(), make()
+    list(itertools.islice(first.next_epoch(3), 4))
+    for reader in looking, reference:
+        reader.set_state(first.get_state())
+    next(looking.next_epoch(3))
+    assert [epoch(looking) for _ in range(2)] == [epoch(reference) for _ in range(2)]

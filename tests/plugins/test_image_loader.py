@@ -447,3 +447,8 @@ def test_one_rank_alone_may_look_at_a_stream_before_each_epoch(data, tmp_path):
     for _ in range(3):
         next(iter(looking))
         assert epoch(looking) == epoch(reference)
+    list(itertools.islice(reference, 3))
+    looking.load_state_dict(reference.state_dict())
+    reference.load_state_dict(reference.state_dict())
+    next(iter(looking))
+    assert [epoch(looking) for _ in range(2)] == [epoch(reference) for _ in range(2)]

@@ -25,7 +25,7 @@ from headrace._graph.operator import Operator
 from headrace._operators.readers.files import WholeFileReader
 from headrace._pipeline.delivering import Handover, delivering
 from headrace._pipeline.running import Runner, runner_of
-from headrace._pipeline.seeking import begin_whole_epochs, epoch_steps
+from headrace._pipeline.seeking import allow_look, begin_whole_epochs, epoch_steps, undo_look
 from headrace._runtime.checkpoint.checkpoint import Checkpoint
 from headrace._surface import signatures
 from headrace._surface.calls import invoke
@@ -145,15 +145,20 @@ class Reader:
             if runner.follow_group() and self._pairing:
                 self._pairing.follow_partner(runner)
             (reader,) = runner.readers().values()
+            is_first = not runner.has_served_epochs
+            if not (is_first or runner.is_at_checkpoint()):
+                undo_look(runner)
             step = runner.progress().step
             # Samples that come one by one need no filling, even to keep ranks in step.
             is_unfilled = not (size or reader.buckets or reader.ordering["pad_last_batch"])
             if is_unfilled and reader.has_whole_epochs and not reader.left_in_epoch(step):
                 runner.peek().commit()
-            epoch = begin_whole_epochs(runner, reader, goes_on=not runner.has_served_epochs)
+            epoch = begin_whole_epochs(runner, reader, goes_on=is_first)
             end, start = epoch_steps(reader, epoch).stop, runner.progress().step
             if is_unfilled:
                 end = start + reader.left_in_epoch(start)
+            if is_first and runner.restored:
+                allow_look(runner, reader, end if runner.is_at_checkpoint() else 0)
             kept = reader.left_in_epoch((end - 1) * size) if size and reader.is_evaluation else size
             return _Epoch(self, size, end, kept, Capture() if capture else None)
 

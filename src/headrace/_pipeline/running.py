@@ -62,6 +62,7 @@ class Runner:
         describe_iterator: Gives the state of the iterator that serves it, for its checkpoints.
         has_served_epochs: Whether an iterator has served it.
         has_restarted_epoch: Whether an epoch has been started again since one was last finished.
+        resumed_steps: What was left of the epoch at a resume, while a look there can be undone.
         loader_worker: The worker of a DataLoader that its keys were made for.
         uses_caches: If not, the plan has the operators as they were written.
     """
@@ -78,7 +79,7 @@ class Runner:
         self.restored: Checkpoint | None = None
         self.describe_iterator: Callable[[], Mapping[str, Any]] | None = None
         self.has_served_epochs, self.uses_caches = False, True
-        self.has_restarted_epoch = False
+        self.has_restarted_epoch, self.resumed_steps = False, range(0)
         self.loader_worker = rng.loader_worker()
         self._plan: Plan | None = None
         self._workers: WorkerPool | None = None
@@ -98,6 +99,7 @@ class Runner:
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         self.restored, self.seed, self._resting = checkpoint, checkpoint.seed, checkpoint.progress
+        self.resumed_steps = range(checkpoint.progress.step, sys.maxsize)
         self.history.log.restore(checkpoint.bad_samples)
 
     def _choose_checkpoint(self) -> None:

@@ -12,7 +12,7 @@ from headrace.errors import SampleError
 # Up to this many batches are cheaper to take than it is to drop what was prefetched.
 _FEW_STEPS = 2
 # A loop that ends after so few batches may only have looked at them.
-MOST_STEPS_OF_A_LOOK = 2
+_MOST_STEPS_OF_A_LOOK = 2
 
 
 def seek(runner: Runner, step: int) -> None:
@@ -51,10 +51,25 @@ def epoch_after(runner: Runner, reader: Reader, epoch: int) -> int:
     if reader.has_fixed_shards and not (reader.takeover and reader.takeover.epoch == epoch):
         return epoch + (1 if meta["stick_to_shard"] else shards)
     # Only this very epoch fits the other ranks'. A loop that always ends early must still move on.
-    if taken > MOST_STEPS_OF_A_LOOK or runner.has_restarted_epoch:
+    if taken > _MOST_STEPS_OF_A_LOOK or runner.has_restarted_epoch:
         return epoch + 1
     runner.has_restarted_epoch = True
     return epoch
+
+
+def allow_look(runner: Runner, reader: Reader, end: int) -> None:
+    """For a resumed epoch that is about to be served up to that step. A lone rank just moves on."""
+    is_sharded = reader.meta()["number_of_shards"] > 1
+    runner.resumed_steps = range(runner.next_step(), end if is_sharded else 0)
+
+
+def undo_look(runner: Runner) -> bool:
+    """Goes back to where it was resumed, as the other ranks stand there. It does so only once."""
+    steps, runner.resumed_steps = runner.resumed_steps, range(0)
+    if runner.next_step() not in steps[: _MOST_STEPS_OF_A_LOOK + 1] or runner.has_sources():
+        return False
+    seek(runner, steps.start)
+    return True
 
 
 def begin_whole_epochs(runner: Runner, reader: Reader, goes_on: bool = False) -> int:

@@ -11,12 +11,14 @@ from headrace._operators.readers.sample_order import EpochStart
 from headrace._pipeline.delivering import Delivered, Handover
 from headrace._pipeline.running import Runner
 from headrace._pipeline.seeking import (
+    allow_look,
     begin_whole_epochs,
     epoch_after,
     epoch_steps,
     fill_buckets,
     fill_epochs,
     seek,
+    undo_look,
 )
 from headrace._runtime.checkpoint.checkpoint import require_same
 from headrace._runtime.order.epochs import (
@@ -206,13 +208,33 @@ class EpochRunner:
 
     def _take_up_position(self) -> None:
         is_restored = any(runner.restored for runner in self.runners)
+        is_first = not self.runners[0].has_served_epochs
+        for runner in self.runners:
+            if self._follows_readers and not runner.is_at_checkpoint():
+                undo_look(runner)
         saved = self._saved_cursor() if is_restored else None
         if self._follows_readers:
             self._stand_with_readers(saved)
+            if is_first:
+                self._allow_look()
         elif saved:
             self.cursor = saved
         elif is_restored:
             self._stand_after(self._steps()[0])
+
+    def _allow_look(self) -> None:
+        left = self.epoch.batches - self.cursor.batch_index if self.epoch else 0
+        for runner, reader in zip(self.runners, self.readers, strict=True):
+            if runner.is_at_checkpoint():
+                allow_look(runner, reader, runner.next_step() + left)
+
+    def _undo_look(self) -> bool:
+        before = self._steps()[0]
+        if self._follows_readers and not self.is_at_end:
+            for runner in self.runners:
+                undo_look(runner)
+        self.cursor.batch_index -= (undone := before - self._steps()[0])
+        return undone > 0
 
     def _stand_with_readers(self, saved: Cursor | None) -> None:
         first, reader, cursor = self.runners[0], self.readers[0], self.cursor
@@ -350,7 +372,9 @@ class EpochRunner:
         return max(epoch_after(runner, reader, number) for runner, reader in both)
 
     def start_epoch(self) -> None:
-        """Leaves out what remains of this one."""
+        """Leaves out what remains of this one, unless it was only looked at after a resume."""
+        if self._undo_look():
+            return
         cursor, epoch, is_served = self.cursor, self.epoch, self.is_at_end
         is_short = self._has_source_run_out()
         number = self._next_epoch_number()

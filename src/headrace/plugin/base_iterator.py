@@ -283,5 +283,5 @@ class _DaliBaseIterator:
 
     def _start_epoch(self) -> None:
         self._epoch_runner.start_epoch()
-        self._looped_at = 0
+        self._looped_at = self._epoch_runner.cursor.batch_index
         self._mirror_epoch()

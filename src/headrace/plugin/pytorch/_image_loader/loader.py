@@ -15,7 +15,7 @@ from headrace._graph import values
 from headrace._graph.arguments import parse_value
 from headrace._operators.readers.takeover import Takeover
 from headrace._pipeline.running import runner_of
-from headrace._pipeline.seeking import MOST_STEPS_OF_A_LOOK, epoch_after, epoch_steps, seek
+from headrace._pipeline.seeking import allow_look, epoch_after, epoch_steps, seek, undo_look
 from headrace._runtime.checkpoint.checkpoint import DATA_SET_ADVICE, Progress, require_same
 from headrace._runtime.order.epochs import Epoch, LastBatchPolicy, ReaderEpochs
 from headrace.errors import ArgumentError, Error
@@ -96,8 +96,6 @@ class ImageLoader:
         # What was loaded, until a loop has begun on it.
         self._loaded: Sequence[State] = ()
         self._loaded_seeds_differ: bool | None = None
-        # What was loaded, and the steps at which the first loop on it has only been a look.
-        self._look: tuple[Sequence[State], range] | None = None
         self._chosen_epoch: int | None = None
         self._loops = 0
         self._use_rank_setup(find_rank_setup())
@@ -217,24 +215,16 @@ class ImageLoader:
     def _end_of(self, epoch: int) -> int:
         return epoch_steps(self._reader, epoch).start + self._epoch(epoch).batches
 
-    def _undo_look(self) -> None:
-        """One rank alone may have looked at a batch, while the others stand at the loaded state."""
-        if self._look and not self._loaded:
-            states, steps = self._look
-            if self._rank_setup.num_shards > 1 and self._step() in steps:
-                self.load_state_dict(states)
-            self._look = None
-
     def _start_loop(self) -> int:
         """Gives the step at which the loop ends. After a Ctrl-C it can be called again."""
         self._follow_group()
         check_callers(self._rank_setup.num_shards)
-        self._undo_look()
+        goes_on = self._loaded or undo_look(self._runner)
         epoch, index = divmod(self._step(), self._period)
         is_unfinished = self._step() < self._end_of(epoch)
         if not (index and is_unfinished):
             self._runner.has_restarted_epoch = False
-        if self._loaded and is_unfinished and self._chosen_epoch in (None, epoch):
+        if goes_on and is_unfinished and self._chosen_epoch in (None, epoch):
             return self._end_of(epoch)
         if self._chosen_epoch is not None:
             epoch = self._chosen_epoch
@@ -301,9 +291,8 @@ class ImageLoader:
         self._seek(*resumption(states, settings, self._reader))
         if own["shard_id"] == self._rank_setup.shard_id:
             self._runner.history.log.restore(own["bad_samples"])
-        self._loaded, step = states, self._step()
-        end = min(step + MOST_STEPS_OF_A_LOOK + 1, self._end_of(step // self._period))
-        self._look = states, range(step, end)
+        self._loaded = states
+        allow_look(self._runner, self._reader, self._end_of(self._step() // self._period))
         self._loaded_seeds_differ = self._rank_setup.num_shards > 1 and any(
             each["seed"] != own["seed"] or each.get("seeds_differ") for each in states
         )
