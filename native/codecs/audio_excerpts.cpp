@@ -13,6 +13,7 @@ namespace {
 constexpr i64 kLeastRead = 1 << 12, kSmallFile = 1 << 16;
 // Of the notes and pictures around the sound.
 constexpr i64 kLongestTags = 1 << 20;
+constexpr size_t kMostStrayBytes = 1024;  // as in framing.py
 
 // A segment's samples: at least one, and none beyond the recording. decode_audio.py rounds alike.
 struct SampleRange {
@@ -102,13 +103,19 @@ std::optional<Excerpt> WavLayout::cut(const ChunkedBytes::Fetch& fetch, Segment 
   const i64 skipped = range.start & ~1, dropped = stays_open ? 0 : (length - range.end) & ~1;
   const i64 size = sound_size_ - (skipped + dropped) * block_;
   if (size > INT32_MAX) return std::nullopt;
+  // tails.py judges filling by its place in the file, and a few stray bytes by the sound's end.
+  const size_t padding = sound_size_ % 2;
+  const bool is_filled = trailer_.find_first_of("\0\xff", padding, 2) == padding;
+  if (is_filled && !dropped) return std::nullopt;
+  const bool is_left_out = dropped && (is_filled || trailer_.size() <= kMostStrayBytes);
+  const std::string_view trailer = is_left_out ? std::string_view() : trailer_;
 
   Excerpt excerpt{head_, skipped};
-  excerpt.file.reserve(head_.size() + size + trailer_.size());
+  excerpt.file.reserve(head_.size() + size + trailer.size());
   put_size(excerpt.file, 4, little_endian(reinterpret_cast<const u8*>(&head_[4]), 4) + size);
   put_size(excerpt.file, head_.size() - 4, stays_open ? UINT32_MAX : size);
   append(excerpt.file, fetch, head_.size() + skipped * block_, size);
-  excerpt.file += trailer_;
+  excerpt.file += trailer;
   return excerpt;
 }
 

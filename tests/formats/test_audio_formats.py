@@ -67,7 +67,8 @@ def test_all_that_libsndfile_writes(format):
     file = encode_audio(clip(1501), format, rate=8000)
     tagged = [file + ID3V1] + [ID3 + file] * bool(file[0])
     if format not in WITHOUT_LENGTH:
-        tagged += [file + each for each in TRAILERS + STRAYS]
+        strays = STRAYS[:2] if format == "WVE" else STRAYS  # any bytes may be A-law sound
+        tagged += [file + each for each in TRAILERS + strays]
         bad = [each[:-9] for each in files] + [file + file, file + NOISE]
         assert [i for i, reason in enumerate(refusals(bad)) if not reason] == []
     assert_same(decode(tagged), decode([file]) * len(tagged))

@@ -282,6 +282,56 @@ def test_a_header_that_undercounts():
     assert all("header declares" in reason for reason in refusals(files))
 
 
+SIZED = ["WAV", "RF64", "W64", "AIFF", "CAF", "AU", "NIST"]
+
+
+def stale(values, hidden, format, subtype="PCM_16"):
+    """The header is as it was before the last samples were written."""
+    whole, earlier = (encode_audio(each, format, subtype) for each in (values, values[:-hidden]))
+    start = len(encode_audio(values[:0], format, subtype))
+    return earlier[:start] + whole[start:]
+
+
+@pytest.mark.parametrize("format", SIZED)
+def test_a_stale_header_that_hides_little(format):
+    files = [
+        stale(clip(2000, channels), hidden, format, subtype) + tag
+        for subtype, channels in [("PCM_16", 1), ("PCM_24", 2), ("FLOAT", 2), ("ULAW", 1)]
+        if soundfile.check_format(format, subtype)
+        for hidden in (10, 100)
+        for tag in (b"", ID3V1)
+    ]
+    files += [stale(clip(2000, 2), 1, format), stale(clip(2000, 2), 100, format)[:-1]]
+    files.append(stale(np.concatenate([np.zeros(2000), clip(100)]), 100, format))
+    assert [i for i, why in enumerate(refusals(files)) if "unfinished" not in (why or "")] == []
+
+
+@pytest.mark.parametrize("format", SIZED)
+def test_a_stale_header_that_hides_silence(format):
+    files = [stale(np.pad(clip(2000), (0, n)), k, format) for n, k in [(9000, 9000), (300, 50)]]
+    if soundfile.check_format(format, "ULAW"):
+        files.append(stale(np.pad(clip(2000), (0, 300)), 50, format, "ULAW"))
+    assert all("unfinished" in (why or "") for why in refusals(files))
+
+
+@pytest.mark.parametrize(("format", "start"), [("WAV", 8), ("AIFF", 8), ("W64", 24)])
+def test_zeros_that_the_size_of_the_file_counts_are_silence(format, start):
+    values = np.pad(clip(2000), (0, 100))
+    file = encode_audio(values, format)[:start] + stale(values, 100, format)[start:]
+    assert "unfinished" in refusals([file])[0]
+
+
+@pytest.mark.parametrize("format", SIZED)
+def test_the_usual_tails_are_no_sound(format):
+    subtype = "FLOAT" if soundfile.check_format(format, "FLOAT") else None
+    for values, encoding in (clip(2001), None), (np.pad(clip(2000), (0, 301)), subtype):
+        file = encode_audio(values, format, encoding)
+        files = [file + bytes(-len(file) % block) for block in (4, 512, 4096, 65536)]
+        files += [files[1] + ID3V1, file + b"\xff" * (-len(file) % 2048)]
+        files += [file + each for each in (b"\0", b"\n", b"\r\n", ID3V1, NOISE[:3], NOISE[:300])]
+        assert_same(decode(files), decode([file]) * len(files))
+
+
 def test_joined_files():
     files = [*FILES.values(), flac_with_length(0), WAV[:40] + bytes(4) + WAV[44:]]
     joined = [file + tags + file for file in files for tags in (b"", ID3V1, APE, ID3, bytes(99))]

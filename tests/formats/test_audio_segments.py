@@ -89,6 +89,15 @@ def test_a_segment_is_that_part_of_the_whole(tmp_path, kind):
         assert sum(reads) < 3 * own_size + 120_000, (start, reads)
 
 
+def test_what_follows_the_sound_is_judged_as_in_the_whole_file(tmp_path):
+    file = encode_audio(np.pad(clip(50_000), (0, 10_000)))
+    whole, spans = read_audio(file), [(100, 100), (55_000, 100), (59_000, 9000)]
+    expected = [whole[a : a + n] for a, n in spans]
+    assert_same(parts(tmp_path, file + bytes(-len(file) % 2**16), 16000, spans), expected)
+    for hidden in bytes(500), file[44:544]:
+        assert_same(parts(tmp_path, file + hidden, 16000, spans), expected[:2])
+
+
 @pytest.mark.parametrize("file", [WAV, FLAC], ids=["wav", "flac"])
 def test_the_reader_reads_no_more_of_a_longer_recording(tmp_path, file):
     (tmp_path / "a").write_bytes(file)

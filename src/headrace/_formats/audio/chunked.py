@@ -10,6 +10,7 @@ from headrace._formats.audio.framing import (
     BadAudio,
     CheckedAudio,
     ForFfmpeg,
+    Tail,
     before_tags,
     is_open_size,
     require_bytes,
@@ -76,6 +77,12 @@ class Chunks(NamedTuple):
             end = chunk.end
         return end
 
+    def _tail(self, file: memoryview, sound: _Chunk) -> Tail:
+        # Except in CAF, the whole file is a chunk too.
+        whole = next(self._from(file, 0)).end if self.first > self.header.size else 0
+        values = file[sound.start + self.prefix : sound.end]
+        return Tail(file, values, sound.end, (self._padded(sound.end) - sound.end) % 2, whole)
+
     def has(self, file: memoryview, name: bytes) -> bool:
         return any(c.name == name and c.end <= len(file) for c in self._from(file, self.first))
 
@@ -90,7 +97,8 @@ class Chunks(NamedTuple):
         if size >> 32 and self.header.size == 8:
             raise BadAudio("it is too long for its format")
         rest = file[sound.start : sound.end if self.ends_with_sound else end]
-        return CheckedAudio([file[:at], self.header.pack(name, size), rest])
+        tail = self._tail(file, sound) if end == sound.end else None
+        return CheckedAudio([file[:at], self.header.pack(name, size), rest], tail=tail)
 
 
 AIFF_CHUNKS = Chunks(12, struct.Struct(">4sI"), 2, b"SSND", prefix=8)

@@ -11,6 +11,7 @@ from headrace._formats.audio.framing import (
     NO_SOUND,
     BadAudio,
     CheckedAudio,
+    Tail,
     before_tags,
     require_bytes,
     require_end,
@@ -33,8 +34,8 @@ def checked_by(find: Callable[[memoryview], Extent]) -> Callable[[memoryview], C
         if size is None:
             size = len(before_tags(file[start:]))
         require_bytes(size, len(file) - start)
-        require_end(file, start + size)
-        return CheckedAudio([file[: start + size]])
+        require_end(file, end := start + size)
+        return CheckedAudio([file[:end]], tail=Tail(file, file[start:end], end))
 
     return check
 

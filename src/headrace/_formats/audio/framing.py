@@ -30,6 +30,17 @@ class BadAudio(Exception):
     """The message says what is wrong with the file."""
 
 
+class Tail(NamedTuple):
+    """What follows the declared sound, if no chunk does. Judging it takes the sound's encoding."""
+
+    file: memoryview
+    sound: memoryview
+    start: int
+    # 1 if the format puts a byte after a sound of an odd size. It may be any, or missing.
+    padding: int = 0
+    stated_file_size: int = 0
+
+
 class CheckedAudio(NamedTuple):
     """A file for libsndfile, in pieces, with a header that tells its true length."""
 
@@ -42,6 +53,7 @@ class CheckedAudio(NamedTuple):
     unseekable_end: int = 0
     # The seconds at the start that libsndfile gives, though they are no part of the clip.
     lead: float = 0
+    tail: Tail | None = None
 
 
 class ForFfmpeg(NamedTuple):
@@ -84,6 +96,10 @@ def tag_size(rest: memoryview) -> int:
     return plain.end() if (plain := _PLAIN_TRAILER.match(rest)) else 0
 
 
+def starts_with_tag(rest: memoryview) -> bool:
+    return bool(_TAG_MARK.match(rest))
+
+
 def after_tags(rest: memoryview, size_of: SizeOf = tag_size) -> memoryview:
     for _ in range(_MOST_TAGS):
         if not rest or not (size := size_of(rest)):
@@ -109,11 +125,15 @@ def require_whole_frame(file: memoryview, start: int, end: int) -> None:
         raise BadAudio("it is cut off within a frame")
 
 
+def is_text(rest: memoryview) -> bool:
+    return bool(_TEXT.fullmatch(before_tags(rest)))
+
+
 def is_frame(rest: memoryview, sizes: Container[int]) -> bool:
     """Whether what follows the last frame is the start of another, or one with a damaged header."""
     if bytes(rest := before_tags(rest)) == b"\xff":
         return True
-    if only_tags(rest) or _TEXT.fullmatch(rest):
+    if only_tags(rest) or is_text(rest):
         return False
     return rest[0] == 0xFF or len(rest) in sizes
 
@@ -121,7 +141,7 @@ def is_frame(rest: memoryview, sizes: Container[int]) -> bool:
 def is_stray(rest: memoryview) -> bool:
     """Whether what follows a file's sound is too little, besides tags, to be more of it."""
     rest = before_tags(after_tags(rest))
-    return len(rest) <= _MOST_STRAY_BYTES or bool(_TEXT.fullmatch(rest))
+    return len(rest) <= _MOST_STRAY_BYTES or is_text(rest)
 
 
 def require_end(file: memoryview, end: int) -> None:

@@ -14,6 +14,7 @@ from headrace._base.suggestions import install_advice
 from headrace._device.batch import Array
 from headrace._formats.audio.framing import BadAudio, CheckedAudio
 from headrace._formats.audio.mpeg import MpegAudio
+from headrace._formats.audio.tails import require_no_sound
 from headrace.errors import Error
 
 _BLOCK = 1 << 16
@@ -82,6 +83,8 @@ def read_header(file: CheckedAudio | MpegAudio) -> AudioHeader:
     with _opened(file, file.starts_with_header) as sound:
         if sound.subtype == "VORBIS":  # with a damaged header it opens, and a seek would crash
             _skip(sound, min(sound.frames, 1))
+        if file.tail:
+            require_no_sound(file.tail, sound.channels, sound.subtype)
         length = max(sound.frames - round(file.lead * sound.samplerate), 0)
         return AudioHeader(file, length, sound.channels, sound.samplerate, sound.subtype)
 

@@ -9,6 +9,7 @@ from headrace._formats.audio.framing import (
     NO_SOUND,
     BadAudio,
     CheckedAudio,
+    Tail,
     after_tags,
     before_tags,
     is_open_size,
@@ -118,4 +119,10 @@ def check_wav(file: memoryview) -> CheckedAudio | MpegAudio:
         raise BadAudio("it is too long for a WAV file")
     else:
         header[4:8], header[-4:] = (start + size - 8).to_bytes(4, order), size.to_bytes(4, order)
-    return CheckedAudio([bytes(header), rest[:size]], starts_with_header=True)
+    tail = Tail(file, rest[:size], start + size, size % 2, whole + 8)
+    has_more_chunks = any(_chunk_size(order, rest[end:]) for end in (size, size + size % 2))
+    return CheckedAudio(
+        [bytes(header), rest[:size]],
+        starts_with_header=True,
+        tail=None if has_more_chunks else tail,
+    )
