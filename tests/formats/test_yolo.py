@@ -78,6 +78,27 @@ def test_keypoints(read):
     assert read(*lines, settings=POSE)[0] == [[BOX]] * 3
 
 
+def test_keypoints_without_a_yaml_file_are_not_taken_for_polygons(tmp_path):
+    def without_yaml(name, lines):
+        write_yolo(tmp_path / name, lines).unlink()
+        return tmp_path / name
+
+    poses = without_yaml(
+        "poses", [f"{LINE} .3 .2 .7 .3 0 0", None, b"\xff", f"{LINE} .5 .2 -1 -1 .6 .3"]
+    )
+    with pytest.raises(
+        ArgumentError, match=r"(?s)boxes with 3 key points.*keypoint_shape=\[3, 2\]"
+    ):
+        reading(poses).run()
+    assert as_lists(reading(poses, keypoint_shape=[3, 2]).run()) == [[[BOX]], [[1]]]
+    corners = np.random.default_rng(0).uniform(0.1, 0.9, (16, 1, 2)) + 0.1 * np.array(
+        [(-1, 0), (0, -1), (1, 0), (0, 1)]
+    )
+    turned = without_yaml("turned", [" ".join(map(str, [0, *each.flat])) for each in corners])
+    boxes = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1) * [40, 20, 40, 20]
+    np.testing.assert_allclose(as_lists(reading(turned, 16).run())[0], boxes[:, None], atol=1e-4)
+
+
 def test_keypoints_without_visibility(read, tmp_path):
     points = read(f"{LINE} .25 .5 0 0 -1 -1", keypoint_shape=[3, 2], keypoints=True)[2]
     assert points == [[[[10, 10, 2], [0, 0, 0], [0, 0, 0]]]]

@@ -18,6 +18,7 @@ from headrace._formats.annotations.yolo.label_files import LabelFiles, Objects
 from headrace._formats.annotations.yolo.pairing import Pairs, pair
 from headrace._formats.annotations.yolo.places import Places
 from headrace._formats.annotations.yolo.settings import KeypointShape, Settings
+from headrace._formats.annotations.yolo.unstated_joints import refuse_unstated_joints
 from headrace._graph import values
 from headrace._graph.arguments import Maybe, Required
 from headrace._graph.operator import operator
@@ -143,9 +144,12 @@ class Yolo(AnnotationReader):
             )
         return settings
 
+    def _gives_labels(self) -> bool:
+        return not set(range(1, self.output_count())) <= self.usage.unused_outputs
+
     def _expect_labels(self, pairs: Pairs, example: str) -> None:
         """Images whose labels are somewhere else would be taught as background."""
-        if set(range(1, self.output_count())) <= self.usage.unused_outputs:
+        if not self._gives_labels():
             return
         advice = "If they show only background, give one of them an empty label file."
         if any(pairs.labels):
@@ -167,6 +171,8 @@ class Yolo(AnnotationReader):
         search = ImageSearch(settings, self.file_root, places)
         images = search.images(split)
         self._expect_labels(pairs := pair(images, places), images[0])
+        if self._gives_labels() and not (settings.has_yaml or settings.keypoint_shape.joints):
+            refuse_unstated_joints(list(filter(None, pairs.labels)))
         self.class_names = {2: distinct(settings.class_names)}
         return YoloImages(
             search.root, images, pairs.labels, settings, self.is_upright, self.keypoints

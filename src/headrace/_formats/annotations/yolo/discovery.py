@@ -76,7 +76,9 @@ def _without_yaml(source: str, folder: str, splits: dict[str, list[str]]) -> Set
     path = next(filter(access.exists, lists), None)
     lines = _text_of(path, "list of classes").split("\n") if path else []
     names = list(filter(None, map(str.strip, lines)))
-    return Settings(source, folder, splits, class_names=names, class_count=len(names))
+    return Settings(
+        source, folder, splits, class_names=names, class_count=len(names), has_yaml=False
+    )
 
 
 def discover(source: str, places: Places) -> Settings:

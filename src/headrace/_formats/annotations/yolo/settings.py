@@ -32,3 +32,4 @@ class Settings:
     keypoint_shape: KeypointShape = field(default_factory=KeypointShape)
     flip_order: list[int] | None = None
     is_from_roboflow: bool = False
+    has_yaml: bool = True

@@ -144,13 +144,14 @@ class Stream(SequentialSamples):
     def read(
         self, workspace: Workspace, indices: Array, outputs: Sequence[int] = ()
     ) -> Sequence[Batch]:
-        parts, places = zip(*self._in_rounds(workspace, indices), strict=True)
+        found = list(self._in_rounds(workspace, indices))
+        parts, places = [part for part, _ in found], [slots for _, slots in found]
         if len(parts) == 1:
             return parts[0].samples.read(workspace, parts[0].rows, outputs)
         if whole := self.rounds.shards.joined(parts):
             return whole.read(workspace, np.concatenate(places).argsort(), outputs)
         batches = []
-        for part, slots in zip(parts, places, strict=True):
+        for part, slots in found:
             with _renumbering(slots):
                 batches.append(part.samples.read(workspace, part.rows, outputs))
         return [

@@ -1,0 +1,51 @@
+"""Notices key points that have no visibility. Without a kpt_shape they would pass for polygons."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from headrace._device.batch import Array
+from headrace._storage.fingerprint import spread
+from headrace._storage.text import text_chunks
+from headrace.errors import ArgumentError, Error
+
+_FILES_LOOKED_AT = 16
+_BOX_NUMBERS = 5
+# Annotators draw a box a little too tight, or let a few joints stick out.
+_SLACK, _MOST = 0.02, 0.75
+
+
+def _long_lines(paths: Sequence[str]) -> Iterator[Array]:
+    for index in spread(len(paths), _FILES_LOOKED_AT):
+        with contextlib.suppress(Error, ValueError):  # it is a bad sample when its turn comes
+            text = "".join(chunk for _, chunk in text_chunks(paths[index], "label file"))
+            for line in text.splitlines():
+                fields = re.findall(r"[^\s,;]+", line.partition("#")[0])
+                if len(fields) > _BOX_NUMBERS:
+                    yield np.array(fields, float)
+
+
+def _is_box_around_joints(line: Array) -> bool:
+    centre, half, joints = line[1:3], line[3:5] / 2, line[_BOX_NUMBERS:].reshape(-1, 2)
+    joints = joints[(joints >= 0).all(axis=1) & joints.any(axis=1)]
+    are_inside = (np.abs(joints - centre) <= half + _SLACK).all(axis=1)
+    is_in_image = (np.abs(centre - 0.5) + half <= 0.5 + _SLACK).all()
+    are_spread = len(joints) < 2 or (np.ptp(joints, axis=0) >= half / 2).any()
+    return bool(is_in_image and are_spread and are_inside.sum() >= _MOST * len(joints))
+
+
+def refuse_unstated_joints(paths: Sequence[str]) -> None:
+    """Polygons differ in length, and their first two points seldom make a box around the rest."""
+    lines = list(_long_lines(paths)) if paths else []
+    if len({len(line) for line in lines}) != 1 or len(lines[0]) % 2 == 0:
+        return
+    if sum(map(_is_box_around_joints, lines)) >= _MOST * len(lines):
+        joints = (len(lines[0]) - _BOX_NUMBERS) // 2
+        raise ArgumentError(
+            f"The lines in {paths[0]} and the other label files may be polygons, but look like "
+            f"boxes with {joints} key points. There is no data.yaml to tell.",
+            f"For key points, pass keypoint_shape=[{joints}, 2]. For polygons, give the data set a "
+            "data.yaml without a kpt_shape.",
+        )
