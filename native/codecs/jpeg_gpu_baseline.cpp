@@ -114,6 +114,7 @@ void BaselineDecoder::launch() {
   launch_over(all, "jpeg_entropy", "jpeg_guess", kPieceThreads, piece_capacity, kPieceThreads);
   call_.launch("jpeg_entropy", "jpeg_settle", images_.size(), kPieceThreads, params_);
   launch_over(all, "jpeg_entropy", "jpeg_index", kPieceThreads, piece_capacity, kPieceThreads);
+  call_.mark_as_preparing();
   launch_pixels("jpeg_blocks");
 }
 

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "cuda/fence.h"
+
 namespace headrace {
 
 using cuda::check;
@@ -23,6 +25,19 @@ GpuQueue::~GpuQueue() {
   abandon();
   driver().event_destroy(event_);
   driver().stream_destroy(stream_);
+}
+
+Buffer GpuQueue::allocate_output(size_t size) {
+  // It may be kept for long, so it must not be a spare block of far too large a size.
+  Buffer output = memory_.pool().reserve(size);
+  if (auto fence = output.take_last_use()) {
+    busy_outputs_.push_back({output.data(), output.data() + size, std::move(fence)});
+  }
+  return output;
+}
+
+void GpuQueue::wait_for_outputs() {
+  for (const BusyOutput& output : std::exchange(busy_outputs_, {})) output.last_use->wait();
 }
 
 char* GpuQueue::describe(const void* bytes, size_t size) {
@@ -49,6 +64,10 @@ void GpuQueue::start_copy(void* target, const void* source, size_t size) {
 void GpuQueue::copy(void* target, const void* source, size_t size) {
   if (size == 0) return;
   if (!launches_.empty()) submit();
+  const auto holds_target = [&](const BusyOutput& output) {
+    return output.begin <= target && target < output.end;
+  };
+  if (std::any_of(busy_outputs_.begin(), busy_outputs_.end(), holds_target)) wait_for_outputs();
   start_copy(target, source, size);
 }
 
@@ -73,6 +92,7 @@ void GpuQueue::send_descriptions() {
 void GpuQueue::submit() {
   send_descriptions();
   for (Launch& launch : std::exchange(launches_, {})) {
+    if (!launch.writes_only_scratch) wait_for_outputs();
     void* arguments[] = {launch.params.data()};
     is_busy_ = true, ++launched_;
     check(driver().launch(gpu_.kernel(launch.module, launch.kernel), launch.blocks, 1, 1,
@@ -104,6 +124,7 @@ void GpuQueue::wait() {
 
 void GpuQueue::abandon() noexcept {
   launches_.clear(), checks_.clear();
+  wait_for_outputs();  // since their memory may go back to the pool
   if (is_busy_) synchronize();
   release_memory();
   flags_.release();

@@ -13,6 +13,7 @@ struct Launch {
   const char *module, *kernel;
   u32 blocks, threads;
   std::vector<char> params;
+  bool writes_only_scratch = false;
 };
 
 // Kernels' descriptions are gathered and cross the bus in one copy, since each further copy might
@@ -25,6 +26,10 @@ class GpuQueue {
 
   cuda::Handle stream() const { return stream_; }
   StreamMemory& memory() { return memory_; }
+
+  // Memory for a batch that leaves the pipeline. Its earlier user is waited for only when work that
+  // may write to it is about to start, so a decoder's first kernels run meanwhile.
+  Buffer allocate_output(size_t size);
 
   // Gives the device address at which the bytes will be when the next launch runs.
   char* describe(const void* bytes, size_t size);
@@ -56,6 +61,12 @@ class GpuQueue {
   i64 launches() const { return launched_; }
 
  private:
+  struct BusyOutput {
+    const char *begin, *end;
+    std::shared_ptr<Fence> last_use;
+  };
+
+  void wait_for_outputs();
   void start_copy(void* target, const void* source, size_t size);
   void send_descriptions();
   cuda::Result synchronize() noexcept;
@@ -70,6 +81,7 @@ class GpuQueue {
   char *host_mirror_ = nullptr, *device_mirror_ = nullptr;
   size_t mirror_size_ = 0, described_ = 0, sent_ = 0;
   std::vector<Launch> launches_;
+  std::vector<BusyOutput> busy_outputs_;
   std::vector<std::function<void()>> checks_;
   bool is_busy_ = false;
   i64 waits_ = 0, launched_ = 0;

@@ -156,6 +156,11 @@ class GpuCall {
     launches_.push_back({module, kernel, blocks, threads, {bytes, bytes + sizeof(params)}});
   }
 
+  // Says that the launches so far write to no batch, so they need not wait for its memory.
+  void mark_as_preparing() {
+    for (Launch& launch : launches_) launch.writes_only_scratch = true;
+  }
+
   void submit();
   void wait();   // submits and waits
   void leave();  // leaves the waiting to the lane

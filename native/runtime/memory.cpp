@@ -193,6 +193,12 @@ std::unique_ptr<Buffer> MemoryPool::reuse(size_t size) {
 }
 
 Buffer MemoryPool::allocate(size_t size) {
+  Buffer buffer = reserve(size);
+  if (const auto fence = buffer.take_last_use()) fence->wait();
+  return buffer;
+}
+
+Buffer MemoryPool::reserve(size_t size) {
   if (size >= kImpossibleSize) throw no_room(size);
   Block block;
   std::unique_lock lock(mutex_);
@@ -219,31 +225,28 @@ Buffer MemoryPool::allocate(size_t size) {
   return {shared_from_this(), block, size};
 }
 
-bool MemoryPool::take_idle(size_t size, bool may_wait, Block& block) {
+bool MemoryPool::take_idle(size_t size, bool may_be_busy, Block& block) {
   const size_t largest =
       std::max(round_capacity(size + size / 2 + 1), std::min(4 * size, kLargeBlock));
-  {
-    std::lock_guard lock(mutex_);
-    auto best = idle_.end(), oldest_busy = idle_.end();
-    int busy = 0;
-    for (auto idle = idle_.begin(); idle != idle_.end(); ++idle) {
-      if (idle->needs_fence || idle->capacity < size || idle->capacity > largest) continue;
-      if (idle->last_use && !idle->last_use->is_reached()) {
-        if (busy++ == 0) oldest_busy = idle;
-        continue;
-      }
-      idle->last_use.reset();
-      if (best == idle_.end() || idle->capacity <= best->capacity) best = idle;
+  std::lock_guard lock(mutex_);
+  auto best = idle_.end(), oldest_busy = idle_.end();
+  int busy = 0;
+  for (auto idle = idle_.begin(); idle != idle_.end(); ++idle) {
+    if (idle->needs_fence || idle->capacity < size || idle->capacity > largest) continue;
+    if (idle->last_use && !idle->last_use->is_reached()) {
+      if (busy++ == 0) oldest_busy = idle;
+      continue;
     }
-    // A consumer that lags is waited for, rather than given more memory. A few blocks are busy with
-    // no lag at all, since a fence also covers our own batches, so small ones get some slack.
-    const int most_busy = size >= kLargeBlock ? 0 : 3;
-    if (best == idle_.end() && may_wait && busy > most_busy) best = oldest_busy;
-    if (best == idle_.end()) return false;
-    block = *best;
-    idle_.erase(best);
+    idle->last_use.reset();
+    if (best == idle_.end() || idle->capacity <= best->capacity) best = idle;
   }
-  if (const auto fence = std::exchange(block.last_use, nullptr)) fence->wait();
+  // A consumer that lags is waited for, rather than given more memory. A few blocks are busy with
+  // no lag at all, since a fence also covers our own batches, so small ones get some slack.
+  const int most_busy = size >= kLargeBlock ? 0 : 3;
+  if (best == idle_.end() && may_be_busy && busy > most_busy) best = oldest_busy;
+  if (best == idle_.end()) return false;
+  block = *best;
+  idle_.erase(best);
   return true;
 }
 

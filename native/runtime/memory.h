@@ -61,6 +61,9 @@ class Buffer {
   // Says that another library may queue GPU work on it, which its next user must wait for.
   void mark_shared() { block_.needs_fence = true; }
 
+  // Null, or what must be reached before it is written.
+  std::shared_ptr<Fence> take_last_use() { return std::move(block_.last_use); }
+
  private:
   std::shared_ptr<MemoryPool> pool_;
   Block block_;
@@ -74,6 +77,9 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
   ~MemoryPool();
 
   Buffer allocate(size_t size);
+
+  // Leaves it to the caller to wait for the buffer's last use.
+  Buffer reserve(size_t size);
 
   // Never waits: gives null where allocate() would have to ask the system.
   std::unique_ptr<Buffer> reuse(size_t size);
@@ -90,7 +96,7 @@ class MemoryPool : public std::enable_shared_from_this<MemoryPool> {
   OutOfMemory no_room(size_t size) const;
   bool caches(size_t size) const;
   size_t choose_capacity(size_t size);
-  bool take_idle(size_t size, bool may_wait, Block& block);
+  bool take_idle(size_t size, bool may_be_busy, Block& block);
   void take_back(Block block) noexcept;
   void fence_dropped(bool is_safe);
   template <class IsUnwanted>

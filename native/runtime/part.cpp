@@ -14,10 +14,9 @@ u64 RunMemory::resolve(u64 address, u64 size) {
   if (offset < begin || offset + size > end) throw NotRecordable("a sample is another run's");
   std::shared_ptr<Buffer>& buffer = buffers_[index];
   if (!buffer) {
-    // An output may be kept for long, so it must not be a spare block of far too large a size.
-    StreamMemory& memory = lane_.queue().memory();
-    buffer = std::make_shared<Buffer>(slab.is_output ? memory.pool().allocate(end - begin)
-                                                     : memory.allocate(end - begin));
+    GpuQueue& queue = lane_.queue();
+    buffer = std::make_shared<Buffer>(slab.is_output ? queue.allocate_output(end - begin)
+                                                     : queue.memory().allocate(end - begin));
     if (slab.is_picked()) gather(slab, reinterpret_cast<u64>(buffer->data()));
   }
   return reinterpret_cast<u64>(buffer->data()) + (offset - begin);

@@ -50,7 +50,7 @@ void Run::take_outputs(Lane& lane, RunMemory& memory) {
       const u64 address = memory.resolve(own.address, own.bytes());
       Output& output = outputs[step].emplace_back(Output{memory.buffer_at(own.address), address});
       if (address % kOutputAlignment == 0) continue;
-      output.buffer = std::make_shared<Buffer>(lane.queue().memory().pool().allocate(own.bytes()));
+      output.buffer = std::make_shared<Buffer>(lane.queue().allocate_output(own.bytes()));
       output.address = reinterpret_cast<u64>(output.buffer->data());
       lane.queue().copy(output.buffer->data(), reinterpret_cast<void*>(address), own.bytes());
     }

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from helpers import assert_same, build, samples
+from helpers import assert_same, build, encode, samples
 from streams import Stream
 
 import headrace.experimental.dynamic as ndd
@@ -49,6 +49,26 @@ def test_a_dropped_batch_is_not_reused_under_the_work_that_is_queued_on_it():
         del batch
     stream.wait()
     assert [np.unique(copy.cpu()).tolist() for copy in copies] == [[n] for n in range(12)]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "WEBP"])
+def test_a_decoder_writes_to_a_dropped_batch_only_after_that_work(kind):
+    """JPEG's first kernels go ahead of it, and WebP's pixels are copied straight into the batch."""
+    files = [encode(np.full((8, 8, 3), 6 * n, np.uint8), kind) for n in range(40)]
+
+    def graph(device):
+        source = fn.external_source(lambda i: [np.frombuffer(files[i % 40], np.uint8)])
+        return fn.decoders.image(source, device=device)
+
+    pipe, oracle = (build(functools.partial(graph, d), batch_size=1) for d in ("mixed", "cpu"))
+    stream, copies = Stream(), [on_gpu(99) for _ in files]
+    for copy in copies:
+        batch = pipe.run()[0].as_tensor()
+        stream.copy(address(copy), address(batch), 8 * 8 * 3)
+        del batch
+    stream.wait()
+    for copy in copies:
+        assert_same([np.asarray(copy.cpu())[0, :192].reshape(8, 8, 3)], samples(oracle.run()[0]))
 
 
 def test_an_eager_result_is_not_reused_under_the_work_that_is_queued_on_it():
