@@ -4,11 +4,13 @@ Each script's output is kept in the folder of results. One that has ended well i
 """
 
 import argparse
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
+CORES = len(os.sched_getaffinity(0))
 SCRIPTS = ("dataloader", "yolo", "table_sources", "video_frames", "headline", "streaming")
 # The others give their figures only as text.
 CHARTED = ("headline", "dataloader", "yolo", "video_frames")
@@ -17,8 +19,9 @@ CHARTED = ("headline", "dataloader", "yolo", "video_frames")
 def run(script, arguments, results):
     if script in CHARTED:
         arguments = [*arguments, "--json", results / f"{script}.json"]
-    if script == "streaming":  # a store is measured against the CPU's path
-        arguments = [*arguments, "--device", "cpu"]
+    if script == "streaming":  # against the CPU's path, with cores to spare for the server
+        arguments = [*arguments, "--device", "cpu", "--threads", str(max(CORES // 4, 1))]
+        arguments += ["--window", str(2**28)]
     with open(partial := results / f"{script}.partial", "w") as output:
         command = [sys.executable, "-u", HERE / f"{script}.py", *arguments]
         # The peers' warnings would bury the figures.
