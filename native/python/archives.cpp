@@ -114,14 +114,24 @@ Tuple<nb::bytes, nb::bytes, nb::str, u32> py_scan_parquet(SourceArgument source,
 }
 
 // Gives the offsets, the sizes and the problem. Without compression the target is not used.
+// Given a path, it first reads the stored bytes, which spares many threads their turns at the GIL.
 Tuple<nb::bytes, nb::bytes, nb::str> py_unpack_parquet(Array py_stored, Array py_chunk,
                                                        int present_level, u32 value_bytes,
-                                                       Array py_target) {
+                                                       Array py_target, nb::bytes py_path) {
+  const std::string path = string_of(py_path);
   const ColumnChunk chunk = ArrayView<const ColumnChunk>(py_chunk, 1)[0];
   const ArrayView<const u8> stored(py_stored, chunk.size);
+  const ArrayView<char> landing(path.empty() ? py_target : py_stored);
   const ArrayView<u8> target(py_target, chunk.codec ? chunk.inflated_size : 0);
   const Listing listing = [&] {
     const nb::gil_scoped_release unlocked;
+    try {
+      if (!path.empty()) File(path).read(chunk.offset, landing.data(), chunk.size);
+    } catch (const std::runtime_error& failure) {
+      Listing unread;
+      unread.problem = failure.what();
+      return unread;
+    }
     return unpack_values(stored.data(), chunk, {present_level, value_bytes, true}, target.data());
   }();
   return nb::make_tuple(bytes_of(listing.offsets), bytes_of(listing.sizes),
@@ -276,7 +286,7 @@ void bind(nb::module_& module) {
   module.def("list_column_chunks", py_list_column_chunks, "(footer, columns)");
   module.def("scan_parquet", py_scan_parquet, "(source, size, chunks, present_level)");
   module.def("unpack_parquet", py_unpack_parquet,
-             "(stored, chunk, present_level, value_bytes, target)");
+             "(stored, chunk, present_level, value_bytes, target, path)");
   module.def("scan_zip", py_scan_zip, "(source, size)");
   module.def("split_names", py_split_names, "names"_a, "ends"_a, "outputs"_a.none(),
              "ignores_case"_a, "keys"_a, "extensions"_a);

@@ -45,6 +45,7 @@ def unpack_parquet(
     present_level: int,
     value_bytes: int,
     target: numpy.typing.NDArray[Any],
+    path: bytes,
     /,
 ) -> tuple[bytes, bytes, str]: ...
 def scan_zip(

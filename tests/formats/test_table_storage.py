@@ -109,8 +109,8 @@ def test_only_the_chosen_columns_are_read(tmp_path, monkeypatch, write):
     images = media([rng.randbytes(100_000) for _ in range(20)], list(map(str, range(20))))
     path = write(tmp_path / "a", pa.table({"image": images, "image_width": range(20)}))
     monkeypatch.setattr(access, "read_range", lambda *a: sizes.append(a[3]) or read_range(*a))
-    read_into = access.read_into
-    monkeypatch.setattr(access, "read_into", lambda *a: sizes.append(len(a[3])) or read_into(*a))
+    unpack = _native.unpack_parquet
+    monkeypatch.setattr(_native, "unpack_parquet", lambda *a: sizes.append(len(a[0])) or unpack(*a))
     assert column_of(path, "image.path", where=[("image_width", ">", 17)]) == [b"18", b"19"]
     assert sum(sizes) < 200_000
 

@@ -76,20 +76,6 @@ def read_range(path: str, known: Stamp, offset: int, size: int) -> bytes:
         return os.pread(file.fileno(), size, offset)
 
 
-def read_into(path: str, known: Stamp, offset: int, target: memoryview) -> int:
-    """Gives the number of bytes, which are fewer at the file's end."""
-    target = target[: max(known.size - offset, 0)]
-    if paths.is_url(path):
-        return client().read_into(path, known, offset, target)
-    count = 0
-    with _opened(path) as file:
-        while count < len(target) and (
-            more := os.preadv(file.fileno(), [target[count:]], offset + count)
-        ):
-            count += more
-    return count
-
-
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[io.FileIO]:
     try:

@@ -9,8 +9,6 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar, cast
 
-import numpy as np
-
 from headrace._base.redaction import excerpt
 from headrace._base.suggestions import install_advice
 from headrace._base.threads import interruptibly
@@ -141,12 +139,6 @@ class Client:
         if not size:
             return memoryview(b"")
         return memoryview(self.request(url, lambda s: s.read_range(url, stamp, offset, size)))
-
-    def read_into(self, url: str, stamp: Stamp, offset: int, target: memoryview) -> int:
-        data = self.read_range(url, stamp, offset, len(target))
-        # Unlike a memoryview, NumPy copies without the GIL.
-        np.asarray(target)[: len(data)] = data
-        return len(data)
 
     def serves_ranges(self, url: str, stamp: Stamp) -> bool:
         """If not, `read_range` makes a copy of the whole file."""

@@ -1,5 +1,6 @@
 """Parquet files."""
 
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +9,14 @@ import pyarrow.parquet as pq
 
 from headrace import _native
 from headrace._base.enums import DALIDataType
+from headrace._base.waits import StorageWait
 from headrace._device.batch import Array
 from headrace._formats.archives.containers import Container, Listing, numbers_of
 from headrace._formats.archives.indexing import walked
 from headrace._formats.tables.arrow.nesting import PLAIN_STRINGS, Path, fields_in, unwrapped
 from headrace._formats.tables.arrow.parts import SeekableFile, TableFile, arrays_in
 from headrace._formats.tables.cells import Cells, Column, DamagedTable, State
+from headrace._storage import paths
 from headrace._storage.recycling import Recycler
 from headrace._storage.remote import Stamp
 
@@ -144,12 +147,19 @@ class Parquet(TableFile):
         offset, size, rows, inflated_size, codec, is_readable = chunk.item()
         if not (is_readable and 0 < rows <= _MOST_ROWS and 0 < inflated_size <= _MOST_BYTES):
             return None
-        stored = self.read_array(offset, size, memory)
+        if not 0 <= offset <= offset + size <= self.stamp.size:
+            return None
+        if paths.is_url(self.name):
+            stored, local = np.frombuffer(self.read_range(offset, size), np.uint8), b""
+        else:
+            stored, local = memory.empty(size), os.fsencode(self.name)
         target = memory.empty(inflated_size if codec else 0)
-        *listed, problem = _native.unpack_parquet(
-            stored, chunk, leaf.present_level, 0 if column.is_string else column.itemsize, target
-        )
-        if problem:  # pyarrow names the damage, and knows the quirks of old writers
+        value_bytes = 0 if column.is_string else column.itemsize
+        with StorageWait(self.name):
+            *listed, problem = _native.unpack_parquet(
+                stored, chunk, leaf.present_level, value_bytes, target, local
+            )
+        if problem:  # `read` names the cause, and pyarrow knows the quirks of old writers
             return None
         (offsets, sizes), pages = map(numbers_of, listed), target if codec else stored
         shapes, states = sizes[:, None][:, : column.ndim], _states(offsets | sizes)

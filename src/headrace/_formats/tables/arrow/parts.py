@@ -3,8 +3,8 @@
 import contextlib
 import io
 import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,6 @@ from headrace._storage.recycling import Recycler
 from headrace._storage.remote import Stamp
 from headrace.errors import Error
 
-_Bytes = TypeVar("_Bytes", bytes, Array)
 _CHANGED = "the file has changed since the pipeline was built"
 
 
@@ -85,27 +84,15 @@ class TableFile(Part):
         return Archive(self.name, self.name, self.stamp, listing, ends=self.ends)
 
     def read_range(self, offset: int, size: int) -> bytes:
-        return self._whole(
-            offset, size, lambda: access.read_range(self.name, self.stamp, offset, size)
-        )
-
-    def read_array(self, offset: int, size: int, memory: Recycler) -> Array:
-        def read() -> Array:
-            data = memory.empty(size)
-            return data[: access.read_into(self.name, self.stamp, offset, data.data)]
-
-        return self._whole(offset, size, read)
-
-    def _whole(self, offset: int, size: int, read: Callable[[], _Bytes]) -> _Bytes:
         if not 0 <= offset <= offset + size <= self.stamp.size:
             raise DamagedTable("the file is cut off")
         try:
-            data = read()
+            data = access.read_range(self.name, self.stamp, offset, size)
         except OSError as error:
             if not stamps.tells_of_change(error):
                 raise
             self._restamp()
-            data = read()
+            data = access.read_range(self.name, self.stamp, offset, size)
         if len(data) != size:
             raise DamagedTable(_CHANGED)
         return data
