@@ -332,6 +332,21 @@ def test_the_usual_tails_are_no_sound(format):
         assert_same(decode(files), decode([file]) * len(files))
 
 
+@pytest.mark.parametrize("subtype", ["PCM_24", "ULAW", "ALAC_16"])
+def test_a_caf_file_may_have_notes_after_a_padded_sound(subtype):
+    def with_title(values, title):
+        file = io.BytesIO()
+        with soundfile.SoundFile(file, "w", 16000, 1, subtype, format="CAF") as sound:
+            sound.write(values)
+            sound.title = title
+        return file.getvalue()
+
+    clips = [np.pad(clip(600), (0, silence)) for silence in range(400, 404)]
+    expected = decode([encode_audio(values, "CAF", subtype) for values in clips])
+    for title in "abc", "long" * 500:
+        assert_same(decode([with_title(values, title) for values in clips]), expected)
+
+
 def test_joined_files():
     files = [*FILES.values(), flac_with_length(0), WAV[:40] + bytes(4) + WAV[44:]]
     joined = [file + tags + file for file in files for tags in (b"", ID3V1, APE, ID3, bytes(99))]
