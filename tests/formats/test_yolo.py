@@ -99,6 +99,22 @@ def test_keypoints_without_a_yaml_file_are_not_taken_for_polygons(tmp_path):
     np.testing.assert_allclose(as_lists(reading(turned, 16).run())[0], boxes[:, None], atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("line", "shape"),
+    [
+        (f"{LINE} .3 .2 2 .7 .3 1", [2, 3]),
+        (f"{LINE} .3 .2 2 .7 .3 2 .9 .9 0 .1 .9 0", [4, 3]),
+        (f"{LINE} 0.3 0.2 0.7 0.3".replace(".", ","), [2, 2]),
+    ],
+)
+def test_other_keypoints_that_would_pass_for_polygons(tmp_path, line, shape):
+    write_yolo(tmp_path, [line]).unlink()
+    with pytest.raises(ArgumentError) as refusal:
+        reading(tmp_path).run()
+    assert f"keypoint_shape={shape}" in str(refusal.value)
+    assert as_lists(reading(tmp_path, keypoint_shape=shape).run()) == [[[BOX]], [[1]]]
+
+
 def test_keypoints_without_visibility(read, tmp_path):
     points = read(f"{LINE} .25 .5 0 0 -1 -1", keypoint_shape=[3, 2], keypoints=True)[2]
     assert points == [[[[10, 10, 2], [0, 0, 0], [0, 0, 0]]]]
