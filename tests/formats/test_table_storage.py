@@ -1,9 +1,11 @@
 """How a table's large columns are reached: in place, or by row groups through a window."""
 
+import dataclasses
 import functools
 import os
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -166,6 +168,24 @@ def test_rows_of_loaded_groups_take_one_look_up(tmp_path, monkeypatch, outgrows_
     del store
     for rows, cells in zip(orders, found, strict=True):
         assert [batches.bytes_in(cells, i) for i in range(len(cells))] == [files[r] for r in rows]
+
+
+def test_groups_that_have_outgrown_the_window_are_inflated_once_a_batch(
+    tmp_path, monkeypatch, loads
+):
+    files = [blob(i, 10_000) for i in range(40)]
+    path = write_snappy(tmp_path / "a", pa.table({"x": files}), 5)
+    table, rows = Table([str(path)], Request(["x"]), None), np.arange(0, 40, 5)
+    store = stores.open_store(table, table.columns[0])
+    monkeypatch.setattr(stores, "WINDOW_BYTES", 100_000)
+    with ThreadPoolExecutor(2) as threads:
+        workspace = dataclasses.replace(Workspace.standalone(None), python_threads=threads)
+        store.cells(workspace, rows, None)
+        loads.clear()
+        cells = store.cells(workspace, rows, None)
+    assert len(loads) == len(set(loads)) > 0
+    assert [batches.bytes_in(cells, i) for i in range(8)] == files[::5]
+    assert cells.nbytes < 100_000
 
 
 def test_narrow_cells_keep_every_number():

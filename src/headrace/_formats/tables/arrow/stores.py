@@ -236,7 +236,8 @@ class Windowed(Store):
         numbers = self._ends.searchsorted(rows, "right")
         by_group = numbers.argsort(kind="stable")
         groups, firsts = np.unique(numbers[by_group], return_index=True)
-        if self.fits_window:
+        # Coded values can outgrow the window, whatever their stored size.
+        if keeps_all := found is not None:
             self._load_side_by_side(workspace, groups.tolist())
         pieces, failures = [], list[tuple[int, str]]()
         for number, slots in zip(groups.tolist(), np.split(by_group, firsts[1:]), strict=True):
@@ -247,7 +248,7 @@ class Windowed(Store):
                 failures += ((slot, reason) for slot in slots.tolist())
                 continue
             # Or a batch with rows from all over the table would keep all of their groups.
-            is_kept_anyway = self.fits_window or len(groups) <= 2
+            is_kept_anyway = keeps_all or len(groups) <= 2
             pieces.append(
                 piece if is_kept_anyway else batches.compacted(workspace, self.column, piece)
             )
