@@ -70,7 +70,7 @@ class Chunks(NamedTuple):
     def _end_of_chunks(self, file: memoryview, end: int) -> int:
         first = self._padded(end)
         # CAF has no padding, but libsndfile fills an odd size with a zero all the same.
-        first += first % 2 and file[first : first + 1] == b"\0"
+        first += first % 2 and bytes(file[first : first + 1]) == b"\0"
         for chunk in self._from(file, first):
             at = chunk.start - self.header.size
             if not _NAME.match(chunk.name) or chunk.end > len(file):
