@@ -31,8 +31,12 @@ SECTIONS = {
         "unet3d": "Patches of NumPy volumes",
         "speech": "FLAC speech to mel features",
         "video": "H.264 clips",
-        "video_frames, 2": "Video frames, key frame every 2",
-        "video_frames, 30": "Video frames, key frame every 30",
+    },
+    "Video frames by time": {
+        "video_frames_cpu, 2": "Key frame every 2, on the CPU",
+        "video_frames_cpu, 30": "Key frame every 30, on the CPU",
+        "video_frames, 2": "Key frame every 2, on NVDEC",
+        "video_frames, 30": "Key frame every 30, on NVDEC",
     },
     "Later epochs, with fn.cache": {
         "train_cached": "Training recipe, on 4 cores",
