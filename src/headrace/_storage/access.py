@@ -9,6 +9,7 @@ import io
 import os
 import re
 import stat
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -16,7 +17,7 @@ from typing import Any, TypeVar
 
 from headrace._base.disk import replace_file
 from headrace._base.redaction import printable
-from headrace._base.threads import Threads, stopping_event
+from headrace._base.threads import Threads, is_stopping, stopping_event
 from headrace._base.waits import StorageWait
 from headrace._storage import outages, paths
 from headrace._storage.remote import Client, Stamp
@@ -28,6 +29,7 @@ _WILDCARD = re.compile(r"[*?[]")
 INDEX_ENDINGS = (".idx", ".index")
 _DIGEST_BYTES = 4096
 _QUEUED_PER_THREAD = 64
+_QUICK_SECONDS = 0.002
 
 
 @contextlib.contextmanager
@@ -176,7 +178,19 @@ def each_concurrently(work: Callable[[_T], _R], items: Iterable[_T], threads: in
 
 
 def map_concurrently(work: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_R]:
-    return [work(items[0])] if len(items) == 1 else list(each_concurrently(work, items, threads))
+    """Quick work on many items goes by itself: threads would only queue for the GIL."""
+    if len(items) == 1:
+        return [work(items[0])]
+    results: list[_R] = []
+    while (done := len(results)) < len(items):
+        block = items[done : done + _QUEUED_PER_THREAD * threads]
+        results += each_concurrently(work, block, threads)
+        is_quick = True
+        while is_quick and len(results) < len(items) and not is_stopping():
+            start = time.monotonic()
+            results.append(work(items[len(results)]))
+            is_quick = time.monotonic() - start < _QUICK_SECONDS
+    return results
 
 
 def _glob_url(folder: str, parts: Sequence[str]) -> Iterator[str]:
