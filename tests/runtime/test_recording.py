@@ -63,6 +63,7 @@ def test_multi_crop_waits_for_the_decoders_verdict_and_for_the_end(photos):
         assert_same_outputs(pipe.run(), oracle.run())
     assert {run.waits for run in runs_of(pipe, 0)} == {2}
     assert len(recorded_stages(pipe)) == 1
+    assert len(pipe._runner.plan().stages) == 202
     assert not runs_of(oracle, 0)
 
 
