@@ -6,6 +6,7 @@ import fnmatch
 import glob
 import hashlib
 import io
+import itertools
 import os
 import re
 import stat
@@ -177,19 +178,27 @@ def each_concurrently(work: Callable[[_T], _R], items: Iterable[_T], threads: in
         pool.shutdown(cancel_futures=True)
 
 
+def _while_quick(work: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[_R]:
+    """It ends after an item that is slow, or once half of the time has gone to waiting."""
+    begun, cpu_begun = time.monotonic(), time.thread_time()
+    for item in items:
+        start = time.monotonic()
+        yield work(item)
+        now, computed = time.monotonic(), time.thread_time() - cpu_begun
+        if max(now - start, now - begun - 2 * computed) > _QUICK_SECONDS or is_stopping():
+            return
+
+
 def map_concurrently(work: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_R]:
     """Quick work on many items goes by itself: threads would only queue for the GIL."""
     if len(items) == 1:
         return [work(items[0])]
     results: list[_R] = []
-    while (done := len(results)) < len(items):
-        block = items[done : done + _QUEUED_PER_THREAD * threads]
+    rest = iter(items)
+    while len(results) < len(items):
+        block = itertools.islice(rest, _QUEUED_PER_THREAD * threads)
         results += each_concurrently(work, block, threads)
-        is_quick = True
-        while is_quick and len(results) < len(items) and not is_stopping():
-            start = time.monotonic()
-            results.append(work(items[len(results)]))
-            is_quick = time.monotonic() - start < _QUICK_SECONDS
+        results += _while_quick(work, rest)
     return results
 
 

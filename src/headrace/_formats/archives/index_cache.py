@@ -1,6 +1,7 @@
 """Listings that were found by walking an archive, kept for the next start."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -78,6 +79,14 @@ def load(container: Container, path: str, proof: str, size: int) -> Listing | No
     return listing if listing is not None and _fits(container, listing, size) else None
 
 
+@functools.cache  # archives are indexed on several threads, whose warnings Python would not merge
+def _warn_of_unwritable(folder: Path) -> None:
+    warn(
+        f"The cache in {folder} cannot be written, so archives are indexed at every start. Set "
+        "HEADRACE_CACHE_DIR to a folder that can."
+    )
+
+
 def store(container: Container, path: str, proof: str, listing: Listing) -> None:
     names = listing.names
     header = {
@@ -89,7 +98,4 @@ def store(container: Container, path: str, proof: str, listing: Listing) -> None
     numbers = np.concatenate([listing.offsets, listing.sizes, names.ends], dtype=_NUMBER)
     entry = b"".join([json.dumps(header).encode(), b"\n", numbers.data, names.text])
     if not store_cached(_place(container, path, proof), entry):
-        warn(
-            f"The cache in {cache_folder()} cannot be written, so archives are indexed at every "
-            "start. Set HEADRACE_CACHE_DIR to a folder that can."
-        )
+        _warn_of_unwritable(cache_folder())
