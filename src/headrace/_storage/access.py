@@ -75,15 +75,9 @@ def read_range(path: str, known: Stamp, offset: int, size: int) -> bytes:
     size = max(min(size, known.size - offset), 0)
     if paths.is_url(path):
         return bytes(client().read_range(path, known, offset, size))
-    with _opened(path) as file:
-        return os.pread(file.fileno(), size, offset)
-
-
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator[io.FileIO]:
     try:
         with StorageWait(path), io.FileIO(path) as file:
-            yield file
+            return os.pread(file.fileno(), size, offset)
     except OSError as error:
         outages.raise_if_machine_failed(error, path)
         raise

@@ -31,3 +31,7 @@ def text_chunks(path: str, what: str) -> Iterator[tuple[int, str]]:
                 number += chunk.count("\n")
     except UnicodeError as error:
         raise ArgumentError(f"The {what} {path} is not valid text: {error}.") from None
+
+
+def whole_text(path: str, what: str) -> str:
+    return "".join(chunk for _, chunk in text_chunks(path, what))

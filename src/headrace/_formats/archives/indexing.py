@@ -23,7 +23,7 @@ from headrace._formats.archives.records import RecordIo
 from headrace._formats.archives.tar import Tar
 from headrace._storage import access, paths, stamps
 from headrace._storage.remote import Stamp
-from headrace._storage.text import text_chunks
+from headrace._storage.text import whole_text
 from headrace.errors import ArgumentError
 
 # A file's times move in ticks, so a change just after we looked might not show in its stamp.
@@ -149,7 +149,7 @@ def _ends_as_indexed(container: Container, archive: Archive) -> bool:
 
 
 def _read_index(container: Container, path: str, size: int) -> Listing:
-    text = "".join(chunk for _, chunk in text_chunks(path, "index"))
+    text = whole_text(path, "index")
     try:
         # In an archive a name is UTF-8, whatever the locale.
         return container.parse_index(os.fsdecode(text.encode(errors="surrogateescape")), size)

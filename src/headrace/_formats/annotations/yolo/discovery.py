@@ -9,7 +9,7 @@ from headrace._formats.annotations.yolo.settings import SPLIT_NAME, Settings
 from headrace._formats.folders.listing import of_kinds
 from headrace._formats.registry import FileKind
 from headrace._storage import access, paths
-from headrace._storage.text import text_chunks
+from headrace._storage.text import whole_text
 from headrace.errors import ArgumentError
 
 YAML_ENDINGS = (".yaml", ".yml")
@@ -25,16 +25,12 @@ def _load(path: str) -> Settings:
     return data_yaml.load(path)
 
 
-def _text_of(path: str, what: str) -> str:
-    return "".join(text for _, text in text_chunks(path, what))
-
-
 def yaml_in(folder: str, places: Places) -> str | None:
     _, files = places.content(folder)
     if _USUAL_NAME in files:
         return within(folder, _USUAL_NAME)
     others = (within(folder, name) for name in files if name.lower().endswith(YAML_ENDINGS))
-    found = [path for path in others if _HAS_CLASSES.search(_text_of(path, "YAML file"))]
+    found = [path for path in others if _HAS_CLASSES.search(whole_text(path, "YAML file"))]
     if len(found) > 1:
         raise ArgumentError(
             f"Both {found[0]} and {found[1]} describe a data set.", "Name the one to read."
@@ -74,7 +70,7 @@ def _yaml_above(folder: str) -> str | None:
 def _without_yaml(source: str, folder: str, splits: dict[str, list[str]]) -> Settings:
     lists = (within(folder, place + name) for place in ("", "labels/") for name in CLASS_LISTS)
     path = next(filter(access.exists, lists), None)
-    lines = _text_of(path, "list of classes").split("\n") if path else []
+    lines = whole_text(path, "list of classes").split("\n") if path else []
     names = list(filter(None, map(str.strip, lines)))
     return Settings(
         source, folder, splits, class_names=names, class_count=len(names), has_yaml=False

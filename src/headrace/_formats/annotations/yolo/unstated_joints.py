@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace._device.batch import Array
 from headrace._storage.fingerprint import spread
-from headrace._storage.text import text_chunks
+from headrace._storage.text import whole_text
 from headrace.errors import ArgumentError, Error
 
 _FILES_LOOKED_AT = 16
@@ -27,8 +27,7 @@ def _fields(line: str) -> list[str]:
 def _long_lines(paths: Sequence[str]) -> Iterator[Array]:
     for index in spread(len(paths), _FILES_LOOKED_AT):
         with contextlib.suppress(Error, ValueError):  # it is a bad sample when its turn comes
-            text = "".join(chunk for _, chunk in text_chunks(paths[index], "label file"))
-            for line in text.splitlines():
+            for line in whole_text(paths[index], "label file").splitlines():
                 fields = _fields(line.partition("#")[0])
                 if len(fields) > _BOX_NUMBERS:
                     yield np.array(fields, float)
